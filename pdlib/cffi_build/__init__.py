@@ -1,0 +1,1 @@
+"""The C declarations, and finding and loading libdnnl. Knows no tensors."""

@@ -1,0 +1,135 @@
+"""Checks the arguments of a call. oneDNN counts them and little more."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pdlib.cpu import faults
+from pdlib.cpu.kernel import Kernel
+from pdlib.cpu.memory import Memory, as_array
+from pdlib.cpu.opaque import Workspace
+from pdlib.desc.dtypes import Array
+from pdlib.desc.request import Request
+from pdlib.desc.tags import axis_letters
+from pdlib.errors import ArgumentError, DTypeError, LayoutError, ShapeError
+
+_OVERLAP_EFFORT = 10_000  # how hard NumPy tries to prove that two interleaved views are apart
+
+
+class Slot:
+    """What one argument of a primitive has to be."""
+
+    def __init__(self, request: Request, kernel: Kernel, name: str) -> None:
+        declared, md = request.op.tensor(name), kernel.mds[name]
+        self.name, self.md = name, md.spelled(axis_letters(declared.letters, md.ndim)) if declared else md
+        self.is_output = request.is_output(name)
+        self._request = request
+        is_weights = declared is not None and declared.role == "weights" and md.data_type == "s8"
+        self._check_values = faults.int8_weights_check(request, kernel.name) if is_weights else None
+        # Arrays of this shape and type can go to C as they are; None where every array needs a closer look.
+        self._ready_shape = md.shape if md == md.plain() and not self._check_values else None
+        self._dtype = md.dtype
+
+    def read(self, value: Any) -> Array:
+        """The bytes of an input in the kernel's layout."""
+        if type(value) is np.ndarray:
+            if value.shape == self._ready_shape and value.dtype == self._dtype:
+                flags = value.flags
+                if flags.c_contiguous and flags.aligned:
+                    return value
+        elif type(value) is Memory and not self._check_values and (value._md is self.md or value._md == self.md):
+            return value._data
+        memory = self._checked(value)
+        return (memory if memory.md == self.md else memory.reorder(self.md))._data
+
+    def pack(self, value: Any) -> Memory:
+        """A read-only copy of `value` in the kernel's layout."""
+        packed = self._checked(value).reorder(self.md)
+        # Through a read-only memoryview, so that no array over it can be made writeable again.
+        packed._data = np.frombuffer(packed._data.data.toreadonly(), np.uint8)
+        packed._state = "packed" if self._check_values else ""
+        return packed
+
+    def bound(self, value: Any) -> Memory:
+        """`value` as memory that is shared with the caller and already has the kernel's layout."""
+        value = self.conform(value)
+        memory = value if isinstance(value, Memory) else Memory.from_array(value)
+        is_shared = memory is value or not memory.nbytes or np.may_share_memory(memory._data, value)
+        if self._check_values and memory._state != "packed":
+            raise LayoutError(
+                f"{self.name}: without VNNI, int8 weights are checked once and must not change: "
+                f"expected the result of pd.pack({self.name!r}, ...), got other memory"
+            )
+        if not is_shared or memory.md != self.md:
+            found = memory.md.spelled(self.md.letters).format if is_shared else f"byte strides {value.strides}"
+            mend = f"pdlib.Memory(pd.md({self.name!r}))" if self.is_output else f"pd.pack({self.name!r}, {self.name})"
+            raise LayoutError(
+                f"{self.name}: expected {self.md.format}, got {found}, and bind never converts. "
+                f"Pass {mend}, or pin the format with {self.name}=MemoryDesc.from_array(...)."
+            )
+        return memory
+
+    def conform(self, value: Any) -> Array | Memory:
+        """`value` with the right shape and type, and writeable if need be, in whatever layout it has."""
+        name, md = self.name, self.md
+        if isinstance(md.opaque, Workspace) and not (isinstance(value, Memory) and value.md == md):
+            found = "another descriptor's" if isinstance(value, Memory) and value.md.opaque else type(value).__name__
+            raise LayoutError(f"{name}: expected the workspace of this descriptor's forward pass, got {found}")
+        if name.endswith(("_scale", "_zero_point")) and not self._request.op.tensor(name):
+            value = self._from_numbers(value)
+        if not isinstance(value, Memory):
+            value = as_array(name, value)
+        if value.shape != md.shape:
+            is_plain = not isinstance(value, Memory) or value.md.is_plain
+            if not is_plain or self._request.expand(name, value.shape) != md.shape:
+                raise ShapeError(f"{name}: expected shape {md.shape}, got {value.shape}")
+            value = np.asarray(value).reshape(md.shape, copy=False)
+        if value.dtype != md.dtype:
+            raise DTypeError(f"{name}: expected {md.dtype}, got {value.dtype}. Convert it with astype.")
+        if self.is_output and not (value.writeable if isinstance(value, Memory) else value.flags.writeable):
+            raise ArgumentError(f"{name}: expected memory that can be written, got a read-only one")
+        return value  # type: ignore[no-any-return]
+
+    def _checked(self, value: Any) -> Memory:
+        value = self.conform(value)
+        memory = value if isinstance(value, Memory) else Memory.from_array(value)
+        if self._check_values and memory._state != "packed":
+            self._check_values(self.name, np.asarray(memory))
+        return memory
+
+    def _from_numbers(self, value: Any) -> Any:
+        """Scales and zero points may be plain numbers, or lists of them."""
+        if not isinstance(value, int | float | list | tuple | np.number):
+            return value
+        try:
+            return np.atleast_1d(value).astype(self._dtype, casting="same_kind")
+        except (TypeError, ValueError):
+            raise DTypeError(f"{self.name}: expected numbers that fit {self._dtype}, got {value!r}") from None
+
+
+def shared_buffers(request: Request, values: Mapping[str, Array | Memory]) -> list[str]:
+    """The inputs that are exactly the buffer of an output which may overwrite them. Any other overlap is an error."""
+    views = {name: _footprint(value) for name, value in values.items()}
+    shared = []
+    for output in filter(request.is_output, views):
+        for other, view in views.items():
+            if other == output or not _overlap(views[output], view):
+                continue
+            if request.op.in_place.get(output) != other or not _same_place(values[output], values[other]):
+                raise LayoutError(f"{output}: expected memory of its own, got memory that overlaps {other}")
+            shared.append(other)
+    return shared
+
+
+def _footprint(value: Array | Memory) -> Array:
+    return value._data if isinstance(value, Memory) and not value.md.is_plain else np.asarray(value)
+
+
+def _overlap(one: Array, other: Array) -> bool:
+    return np.may_share_memory(one, other, _OVERLAP_EFFORT)  # type: ignore[arg-type]
+
+
+def _same_place(one: Array | Memory, other: Array | Memory) -> bool:
+    first, second = (value if isinstance(value, Memory) else Memory.from_array(value) for value in (one, other))
+    return one is other or (first.md == second.md and first._data.ctypes.data == second._data.ctypes.data)

@@ -1,0 +1,25 @@
+"""Everything that pdlib and oneDNN keep between calls."""
+
+from collections.abc import Callable
+
+from pdlib.cffi_build.library import ffi
+from pdlib.cpu.kernel import clear_reorders
+from pdlib.cpu.program import release_scratch
+from pdlib.cpu.runtime import creation_lock, runtime
+
+
+def _clear_onednn_cache() -> None:
+    c, capacity = runtime().c, ffi.new("int *")
+    with creation_lock:
+        c.dnnl_get_primitive_cache_capacity(capacity)
+        c.dnnl_set_primitive_cache_capacity(0)
+        c.dnnl_set_primitive_cache_capacity(capacity[0])
+
+
+CLEARERS: list[Callable[[], None]] = [clear_reorders, release_scratch, _clear_onednn_cache]
+
+
+def clear_caches() -> None:
+    """Drop the layers' plans, the cached reorders, idle scratch memory and oneDNN's own cache of kernels."""
+    for clear in CLEARERS:
+        clear()

@@ -1,0 +1,1 @@
+"""pdlib's own kernels, composed from oneDNN primitives."""

@@ -1,0 +1,70 @@
+"""The CPU engine: walks the implementation list."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pdlib.cpu.arguments import Slot
+from pdlib.cpu.implementations import IMPLEMENTATIONS, Implementation
+from pdlib.cpu.kernel import Kernel, with_pinned_layouts
+from pdlib.cpu.memory import Memory
+from pdlib.cpu.primitive import Primitive
+from pdlib.desc.request import Request
+from pdlib.errors import LayoutError, UnimplementedError
+
+
+class CpuEngine:
+    """See `pdlib.desc.engine.Engine`."""
+
+    def choose(self, request: Request) -> Kernel:
+        """The first kernel that is not slow, or else the first."""
+        reasons: list[str] = []
+        slow = None
+        for kernels in _offers(request, reasons):
+            if kernel := next(kernels, None):
+                if not kernel.is_slow:
+                    return kernel
+                slow = slow or kernel
+        if slow is None:
+            raise UnimplementedError("\n  ".join([f"No implementation takes this {request.kind}:", *reasons]))
+        return slow
+
+    def choices(self, request: Request) -> Iterator[Kernel]:
+        """Every kernel, each name once."""
+        seen = set()
+        for kernels in _offers(request, []):
+            for kernel in kernels:
+                if kernel.name not in seen:
+                    seen.add(kernel.name)
+                    yield kernel
+
+    def create_primitive(self, request: Request, choice: Kernel) -> Primitive:
+        """The primitive that runs `choice`."""
+        return Primitive(request, choice)
+
+    def pack(self, request: Request, choice: Kernel, name: str, value: Any) -> Memory:
+        """A checked, read-only copy of `value` in the layout that `choice` takes."""
+        return Slot(request, choice, name).pack(value)
+
+
+def _offers(request: Request, reasons: list[str]) -> Iterator[Iterator[Kernel]]:
+    """For each implementation of the request's kind, its kernels. Those that decline add to `reasons`."""
+    for entry in tuple(IMPLEMENTATIONS):
+        if entry.kinds is None or request.kind in entry.kinds:
+            yield _offer(entry, request, reasons)
+
+
+def _offer(entry: Implementation, request: Request, reasons: list[str]) -> Iterator[Kernel]:
+    try:
+        if request.prop_kind not in entry.prop_kinds:
+            raise UnimplementedError(f"it covers only {', '.join(entry.prop_kinds)}")
+        if request.data_type not in entry.dtypes:
+            raise UnimplementedError(f"it covers only {', '.join(entry.dtypes)}")
+        offered = entry.offer(request)
+        for kernel in [offered] if isinstance(offered, Kernel) else offered:
+            for name, asked in request.mds.items():
+                md = kernel.mds.get(name)
+                if md is None or md.is_any or (md.shape, md.dtype) != (asked.shape, asked.dtype):
+                    raise LayoutError(f"{name}: expected {entry.name} to resolve {asked!r}, got {md!r}")
+            yield with_pinned_layouts(kernel, request)
+    except UnimplementedError as reason:
+        reasons.append(f"{entry.name}: {reason}")

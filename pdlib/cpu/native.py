@@ -1,0 +1,101 @@
+"""oneDNN's own kernels, as one entry of the implementation list."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import chain
+from typing import Any
+
+from pdlib.cffi_build.library import ffi
+from pdlib.cpu import faults
+from pdlib.cpu.binder import argument_numbers, c_descriptors
+from pdlib.cpu.c_memory_desc import LibraryLayout, Packed, from_c, to_c
+from pdlib.cpu.handle import Handle, check
+from pdlib.cpu.kernel import Kernel, Places
+from pdlib.cpu.layouts import layout_candidates
+from pdlib.cpu.opaque import workspace_md
+from pdlib.cpu.program import Program
+from pdlib.cpu.runtime import runtime
+from pdlib.cpu.threads import creating, get_num_threads
+from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.request import Request
+from pdlib.errors import UnimplementedError
+
+
+def native_kernels(request: Request) -> Iterator[Kernel]:
+    """oneDNN's kernels for the first choice of layouts that reaches a fast one, or else any."""
+    if reason := faults.request_fault(request) or _foreign_layout(request):
+        raise UnimplementedError(reason)
+    hint, threads, fallback = _native_hint(request), get_num_threads(), None
+    for candidate in layout_candidates(request):
+        kernels = _kernels(candidate, hint, threads)
+        if first := next(kernels, None):
+            if not first.is_slow:
+                return chain([first], kernels)
+            fallback = fallback or chain([first], kernels)
+    if fallback is None:
+        types = ", ".join(f"{name} {md.data_type} in {md.format}" for name, md in request.mds.items())
+        attributes = " with these attributes" if request.attr.changes_values else ""
+        raise UnimplementedError(f"it has no sound kernel on this CPU ({runtime().isa}) for {types}{attributes}")
+    return fallback
+
+
+def _foreign_layout(request: Request) -> str:
+    for name, md in request.mds.items():
+        is_readable = isinstance(md.opaque, Packed) and not request.is_output(name)
+        if md.opaque and not is_readable and not isinstance(md.opaque, LibraryLayout):
+            return f"it cannot take {name} in {md.format}"
+    return ""
+
+
+def _native_hint(request: Request) -> Handle | None:
+    """The forward C descriptor. A NULL hint crashes, so one is made if another implementation runs the forward pass."""
+    if request.forward is None:
+        return None
+    hint: Handle = getattr(request.hint, "native", None) or next(native_kernels(request.forward.unpinned())).native
+    return hint
+
+
+def _kernels(request: Request, hint: Handle | None, threads: int) -> Iterator[Kernel]:
+    c = runtime().c
+    for descriptor in c_descriptors(request, hint, threads):
+        text = ffi.new("char **")
+        check(c.dnnl_primitive_desc_query(descriptor.pointer, c.dnnl_query_impl_info_str, 0, text), "a query")
+        name = ffi.string(text[0]).decode()
+        if not faults.kernel_fault(request, name) and (kernel := _kernel(request, descriptor, name, threads)):
+            yield kernel
+
+
+def _kernel(request: Request, descriptor: Handle, name: str, threads: int) -> Kernel | None:
+    """The kernel behind a C descriptor, or None if it wants a workspace that its forward pass does not write."""
+    c, numbers = runtime().c, argument_numbers(request)
+
+    def borrowed(what: str, index: int = 0) -> Any:
+        return c.dnnl_primitive_desc_query_md(descriptor.pointer, getattr(c, f"dnnl_query_{what}_md"), index)
+
+    mds: dict[str, MemoryDesc] = {
+        tensor: from_c(borrowed("exec_arg", numbers[tensor]), md) if md.is_any else md
+        for tensor, md in request.mds.items()
+    }
+    c_mds = {tensor: to_c(md) for tensor, md in mds.items()}
+    if nbytes := c.dnnl_memory_desc_get_size(borrowed("workspace")):
+        workspace = request.hint.mds.get("workspace") if request.hint else workspace_md(request, name, mds, nbytes)
+        if workspace is None or workspace.nbytes != nbytes:
+            return None
+        mds["workspace"] = workspace
+    elif request.hint and "workspace" in request.hint.mds:
+        mds["workspace"] = request.hint.mds["workspace"]  # unread, but every backward kernel takes the same arguments
+
+    @cache
+    def primitive() -> Handle:
+        with creating(threads):
+            return Handle.create("primitive", "create", descriptor.pointer, pins=descriptor)
+
+    def emit(program: Program, at: Places) -> None:
+        arguments = [(numbers[tensor], c_md.pointer, at[tensor]) for tensor, c_md in c_mds.items()]
+        if nbytes:
+            arguments.append((c.DNNL_ARG_WORKSPACE, borrowed("workspace"), at["workspace"]))
+        if scratch_nbytes := c.dnnl_memory_desc_get_size(borrowed("scratchpad")):
+            arguments.append((c.DNNL_ARG_SCRATCHPAD, borrowed("scratchpad"), program.scratch(scratch_nbytes)))
+        program.add_primitive(primitive(), threads, arguments)
+
+    return Kernel(name, mds, emit, faults.is_slow(request, name), descriptor)

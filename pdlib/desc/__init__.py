@@ -1,0 +1,1 @@
+"""What is computed: memory descriptors, attributes, and one declaration for each primitive kind."""

@@ -1,0 +1,87 @@
+"""Checks of scalar arguments. Each error names the argument, what was expected and what came."""
+
+import math
+import numbers
+import operator
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from pdlib.errors import ArgumentError, Error, ShapeError
+
+Shape = tuple[int, ...]
+
+MAX_NDIM = 12
+MAX_DIM = 2**31 - 1
+_LARGEST_F32 = 3.4028234663852886e38
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    """`value`, which must be one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def integer(name: str, value: Any, low: int = 0, high: int = MAX_DIM, error: type[Error] = ShapeError) -> int:
+    """`value` as an int from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, int | numbers.Integral) or not low <= int(value) <= high:
+        raise error(f"{name}: expected an integer from {low} to {high}, got {value!r}")
+    return operator.index(value)
+
+
+def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """`value` as a float from `low` to `high` that f32 can hold."""
+    if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
+        raise ArgumentError(f"{name}: expected a number from {low} to {high}, got {value!r}")
+    if _LARGEST_F32 < abs(float(value)) < math.inf:
+        raise ArgumentError(f"{name}: expected a number within the range of f32, got {value!r}")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """`value`, which must be True or False."""
+    if not isinstance(value, Iterable) and value in (True, False):
+        return bool(value)
+    raise ArgumentError(f"{name}: expected True or False, got {value!r}")
+
+
+def axis_index(name: str, value: Any, ndim: int) -> int:
+    """`value` as an axis counted from the front."""
+    return integer(name, value, -ndim, ndim - 1) % ndim
+
+
+def as_shape(name: str, value: Any) -> Shape:
+    """`value` as a shape that oneDNN can describe."""
+    if not isinstance(value, tuple | list) or not 1 <= len(value) <= MAX_NDIM:
+        raise ShapeError(f"{name}: expected a shape of 1 to {MAX_NDIM} sizes, got {value!r}")
+    return tuple(
+        size if type(size) is int and 0 <= size <= MAX_DIM else integer(f"{name}[{axis}]", size)
+        for axis, size in enumerate(value)
+    )
+
+
+def expect_ndim(name: str, shape: Shape, low: int, high: int) -> None:
+    """Refuse a shape with fewer than `low` or more than `high` axes."""
+    if not low <= len(shape) <= high:
+        wanted = low if low == high else f"{low} to {high}"
+        raise ShapeError(f"{name}: expected {wanted} axes, got shape {shape}")
+
+
+def with_ndim(shape: Shape, ndim: int) -> Shape:
+    """`shape` with leading ones, as broadcasting reads it."""
+    return (1,) * (ndim - len(shape)) + shape
+
+
+def expect_broadcast(name: str, shape: Shape, target: Shape) -> None:
+    """Refuse a shape that does not stretch to `target`."""
+    if len(shape) != len(target) or any(size not in (1, full) for size, full in zip(shape, target, strict=True)):
+        raise ShapeError(f"{name}: expected a shape that broadcasts to {target}, got {shape}")
+
+
+def broadcast(name: str, first: Shape, second: Shape) -> Shape:
+    """The shape that `first` and the argument `name`, of shape `second`, stretch to together."""
+    ndim = max(len(first), len(second))
+    pairs = list(zip(with_ndim(first, ndim), with_ndim(second, ndim), strict=True))
+    if any(one != other and 1 not in (one, other) for one, other in pairs):
+        raise ShapeError(f"{name}: expected axes that broadcast with {first}, got {second}")
+    return tuple(other if one == 1 else one for one, other in pairs)
