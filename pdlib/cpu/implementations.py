@@ -18,7 +18,7 @@ from pdlib.desc.dtypes import DTYPES
 from pdlib.desc.op import FORWARD
 from pdlib.desc.primitive_desc import known_kinds
 from pdlib.desc.request import Request
-from pdlib.errors import ArgumentError
+from pdlib.errors import ArgumentError, UnimplementedError
 
 PROP_KINDS = (*FORWARD, "backward", "backward_data", "backward_weights")
 
