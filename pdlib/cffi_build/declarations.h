@@ -1,4 +1,4 @@
-/* The part of oneDNN's C API that pdlib calls. tests/test_declarations.py checks it against the real headers. */
+/* The part of oneDNN's C API that pdlib calls. tests/core/test_declarations.py checks it against the headers. */
 
 /* Types */
 typedef struct dnnl_engine *dnnl_engine_t;

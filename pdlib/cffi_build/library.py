@@ -37,14 +37,14 @@ class Library(NamedTuple):
 @cache
 def library() -> Library:
     """The process's oneDNN: the first candidate that loads."""
-    failures = []
+    failures = {}
     for path in _candidates():
         try:
             return _open(path)
-        except (OSError, AttributeError, LibraryError) as error:
+        except (OSError, ffi.error, LibraryError) as error:
             cure = next((f"\n    Cure: {cure}" for symptom, cure in _CURES.items() if symptom in str(error)), "")
-            failures.append(f"  {path}: {error}{cure}")
-    raise LibraryError("\n".join(["No oneDNN 3.x library could be loaded. Tried:", *failures, _INSTALL]))
+            failures[os.path.normpath(path)] = f"  {path}: {error}{cure}"
+    raise LibraryError("\n".join(["No oneDNN 3.x library could be loaded. Tried:", *failures.values(), _INSTALL]))
 
 
 def _candidates() -> Iterator[str]:

@@ -9,6 +9,7 @@ from pdlib.cpu import faults
 from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.memory import Memory, as_array
 from pdlib.cpu.opaque import Workspace
+from pdlib.desc.checks import MAX_DIM, integer, real
 from pdlib.desc.dtypes import Array
 from pdlib.desc.request import Request
 from pdlib.desc.tags import axis_letters
@@ -24,12 +25,14 @@ class Slot:
         declared, md = request.op.tensor(name), kernel.mds[name]
         self.name, self.md = name, md.spelled(axis_letters(declared.letters, md.ndim)) if declared else md
         self.is_output = request.is_output(name)
-        self._request = request
+        self._request, self._dtype = request, md.dtype
         is_weights = declared is not None and declared.role == "weights" and md.data_type == "s8"
         self._check_values = faults.int8_weights_check(request, kernel.name) if is_weights else None
+        # The check differs by kind and source type, so weights that passed one must still take another.
+        self._checked_state = f"checked for {request.data_type} {request.kind}" if self._check_values else ""
         # Arrays of this shape and type can go to C as they are; None where every array needs a closer look.
         self._ready_shape = md.shape if md == md.plain() and not self._check_values else None
-        self._dtype = md.dtype
+        self._overwrites = None if faults.needs_two_buffers(request) else request.op.in_place.get(name)
 
     def read(self, value: Any) -> Array:
         """The bytes of an input in the kernel's layout."""
@@ -38,17 +41,38 @@ class Slot:
                 flags = value.flags
                 if flags.c_contiguous and flags.aligned:
                     return value
-        elif type(value) is Memory and not self._check_values and (value._md is self.md or value._md == self.md):
-            return value._data
+        elif type(value) is Memory and (value._md is self.md or value._md == self.md):  # noqa: SIM102
+            if not self._check_values or value._state == self._checked_state:
+                return value._data
         memory = self._checked(value)
         return (memory if memory.md == self.md else memory.reorder(self.md))._data
+
+    def direct_target(self, arguments: Mapping[str, Any]) -> Memory | None:
+        """The caller's output if a glance shows that the kernel can write straight into it, or else None."""
+        given = arguments[self.name]
+        if type(given) is np.ndarray and given.shape == self._ready_shape and given.dtype == self._dtype:
+            memory = Memory._wrap(self.md, given)
+        elif type(given) is Memory and (given._md is self.md or given._md == self.md):
+            memory = given
+        else:
+            return None
+        data = memory._data
+        if not data.flags.carray:
+            return None
+        for name, value in arguments.items():
+            if name == self.name or (value is given and name == self._overwrites):
+                continue
+            other = value._data if type(value) is Memory else value
+            if type(other) is not np.ndarray or np.may_share_memory(data, other):
+                return None
+        return memory
 
     def pack(self, value: Any) -> Memory:
         """A read-only copy of `value` in the kernel's layout."""
         packed = self._checked(value).reorder(self.md)
         # Through a read-only memoryview, so that no array over it can be made writeable again.
         packed._data = np.frombuffer(packed._data.data.toreadonly(), np.uint8)
-        packed._state = "packed" if self._check_values else ""
+        packed._state = self._checked_state
         return packed
 
     def bound(self, value: Any) -> Memory:
@@ -56,7 +80,7 @@ class Slot:
         value = self.conform(value)
         memory = value if isinstance(value, Memory) else Memory.from_array(value)
         is_shared = memory is value or not memory.nbytes or np.may_share_memory(memory._data, value)
-        if self._check_values and memory._state != "packed":
+        if self._check_values and memory._state != self._checked_state:
             raise LayoutError(
                 f"{self.name}: without VNNI, int8 weights are checked once and must not change: "
                 f"expected the result of pd.pack({self.name!r}, ...), got other memory"
@@ -89,12 +113,14 @@ class Slot:
             raise DTypeError(f"{name}: expected {md.dtype}, got {value.dtype}. Convert it with astype.")
         if self.is_output and not (value.writeable if isinstance(value, Memory) else value.flags.writeable):
             raise ArgumentError(f"{name}: expected memory that can be written, got a read-only one")
+        if self.is_output and not isinstance(value, Memory) and _repeats_elements(value):
+            raise LayoutError(f"{name}: expected a place for each element, got byte strides {value.strides}")
         return value  # type: ignore[no-any-return]
 
     def _checked(self, value: Any) -> Memory:
         value = self.conform(value)
         memory = value if isinstance(value, Memory) else Memory.from_array(value)
-        if self._check_values and memory._state != "packed":
+        if self._check_values and memory._state != self._checked_state:
             self._check_values(self.name, np.asarray(memory))
         return memory
 
@@ -102,10 +128,10 @@ class Slot:
         """Scales and zero points may be plain numbers, or lists of them."""
         if not isinstance(value, int | float | list | tuple | np.number):
             return value
-        try:
-            return np.atleast_1d(value).astype(self._dtype, casting="same_kind")
-        except (TypeError, ValueError):
-            raise DTypeError(f"{self.name}: expected numbers that fit {self._dtype}, got {value!r}") from None
+        numbers = value if isinstance(value, list | tuple) else [value]
+        if self.md.data_type == "s32":
+            return np.array([integer(self.name, n, -MAX_DIM - 1, MAX_DIM, DTypeError) for n in numbers], np.int32)
+        return np.array([real(self.name, number) for number in numbers], np.float32)
 
 
 def shared_buffers(request: Request, values: Mapping[str, Array | Memory]) -> list[str]:
@@ -120,6 +146,16 @@ def shared_buffers(request: Request, values: Mapping[str, Array | Memory]) -> li
                 raise LayoutError(f"{output}: expected memory of its own, got memory that overlaps {other}")
             shared.append(other)
     return shared
+
+
+def _repeats_elements(array: Array) -> bool:
+    """Whether two indices lead to the same bytes, as in a broadcast or a sliding window."""
+    reach = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return array.size > 0
+        reach += stride * (size - 1)
+    return False
 
 
 def _footprint(value: Array | Memory) -> Array:

@@ -16,12 +16,14 @@ from pdlib.errors import UnimplementedError
 def c_descriptors(request: Request, hint: Handle | None, threads: int) -> Iterator[Handle]:
     """oneDNN's descriptors for `request`, one for each kernel, in its order of preference."""
     c, name = runtime().c, _function_name(request)
-    if not hasattr(c, name):
-        raise UnimplementedError(f"oneDNN {'.'.join(map(str, runtime().version))} has no {request.kind}")
+    try:
+        create = getattr(c, name)
+    except ffi.error:
+        raise UnimplementedError(f"oneDNN {'.'.join(map(str, runtime().version))} has no {request.kind}") from None
     c_mds = {tensor: to_c(md) for tensor, md in request.mds.items()}
     attr, result = _c_attr(request, c_mds), ffi.new("dnnl_primitive_desc_t *")
     with creating(threads):
-        status = getattr(c, name)(result, *_c_arguments(request, c_mds, hint), attr.pointer)
+        status = create(result, *_c_arguments(request, c_mds, hint), attr.pointer)
     if status in (c.dnnl_unimplemented, c.dnnl_invalid_arguments):
         return
     check(status, name)

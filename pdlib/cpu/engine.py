@@ -1,6 +1,6 @@
 """The CPU engine: walks the implementation list."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pdlib.cpu.arguments import Slot
@@ -9,7 +9,7 @@ from pdlib.cpu.kernel import Kernel, with_pinned_layouts
 from pdlib.cpu.memory import Memory
 from pdlib.cpu.primitive import Primitive
 from pdlib.desc.request import Request
-from pdlib.errors import LayoutError, UnimplementedError
+from pdlib.errors import ArgumentError, LayoutError, UnimplementedError
 
 
 class CpuEngine:
@@ -60,6 +60,8 @@ def _offer(entry: Implementation, request: Request, reasons: list[str]) -> Itera
         if request.data_type not in entry.dtypes:
             raise UnimplementedError(f"it covers only {', '.join(entry.dtypes)}")
         offered = entry.offer(request)
+        if not isinstance(offered, Kernel | Iterable):
+            raise ArgumentError(f"offer: expected {entry.name} to return a kernel or to decline, got {offered!r}")
         for kernel in [offered] if isinstance(offered, Kernel) else offered:
             for name, asked in request.mds.items():
                 md = kernel.mds.get(name)

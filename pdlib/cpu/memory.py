@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from pdlib.cpu.opaque import Workspace
 from pdlib.cpu.program import allocate, view_bytes
 from pdlib.desc.checks import Shape, as_shape
 from pdlib.desc.dtypes import Array, type_name
-from pdlib.desc.memory_desc import MemoryDesc, in_logical_order
+from pdlib.desc.memory_desc import MemoryDesc, in_elements, in_logical_order
+from pdlib.desc.tags import parse_tag
 from pdlib.errors import ArgumentError, LayoutError, ShapeError
 
 _SMALLEST_ALIGNED = 4096  # below this, finding a cache line costs more than it saves
@@ -22,11 +24,13 @@ class Memory:
 
     __slots__ = ("__weakref__", "_data", "_md", "_state")
     _data: Array  # C-contiguous, and starts at the first element
-    _state: str  # "filled" for a workspace that a forward pass wrote, "packed" for checked weights
+    _state: str  # "filled" for a workspace that a forward pass wrote, or the check that packed weights passed
 
     def __init__(self, md: MemoryDesc) -> None:
         _expect_resolved(md)
         self._md, self._data, self._state = md, allocate(md.nbytes, np.zeros), ""
+        if md.opaque and not isinstance(md.opaque, Workspace):  # zero bytes need not be a valid form of zeros
+            Memory(md.plain())._copy_to(self)
 
     @classmethod
     def _wrap(cls, md: MemoryDesc, data: Array) -> Memory:
@@ -46,13 +50,15 @@ class Memory:
 
         Strides that oneDNN cannot describe (negative, zero or overlapping ones) give a read-only copy instead.
         """
-        array = as_array("array", array)
-        type_name(array.dtype, "array")
-        MemoryDesc(as_shape("array.shape", in_logical_order(array, axes).shape), array.dtype)
-        if not can_share(array):
+        if isinstance(array, Memory) and axes is None:
+            return array
+        array = in_logical_order(as_array("array", array), axes)
+        md = shared_layout(array)
+        if md is None:
             array = np.array(array, order="C")
             array.flags.writeable = False
-        return cls._wrap(MemoryDesc.from_array(array, axes), _span(array))
+            md = MemoryDesc.from_array(array)
+        return cls._wrap(md.spelled(parse_tag(axes).letters) if axes else md, _span(array))
 
     @property
     def md(self) -> MemoryDesc:
@@ -118,23 +124,30 @@ class Memory:
 def as_array(name: str, value: Any) -> Array:
     """`value` as a NumPy array on the same memory."""
     if isinstance(value, np.ndarray | Memory):
+        if hasattr(value, "mask"):
+            raise ArgumentError(f"{name}: expected an array without a mask, got a masked array. Call filled() first.")
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         raise ArgumentError(f"{name}: expected an array or a Memory, got {type(value).__name__}")
     try:
         return np.from_dlpack(value)
-    except (BufferError, RuntimeError) as error:
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"{name}: expected a tensor that NumPy can share, got one that fails: {error}") from error
 
 
-def can_share(array: Array) -> bool:
-    """Whether oneDNN can work on the array's own memory."""
-    if array.flags.aligned and not array.flags.forc:
-        try:
-            MemoryDesc.from_array(array)
-        except LayoutError:
-            return False
-    return array.flags.aligned
+def shared_layout(array: Array) -> MemoryDesc | None:
+    """The array's layout, or None if oneDNN cannot work on its own memory."""
+    md = _strided_layout(array.shape, array.strides, array.dtype)
+    return md if array.flags.aligned else None
+
+
+@lru_cache(maxsize=1024)
+def _strided_layout(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> MemoryDesc | None:
+    MemoryDesc(as_shape("array.shape", shape), type_name(dtype, "array"))  # refuses what is too large to copy
+    try:
+        return MemoryDesc(shape, dtype, strides=in_elements(shape, strides, dtype.itemsize))
+    except LayoutError:
+        return None
 
 
 def _span(array: Array) -> Array:

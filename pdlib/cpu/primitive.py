@@ -9,7 +9,7 @@ import numpy as np
 from pdlib.cpu import faults
 from pdlib.cpu.arguments import Slot, shared_buffers
 from pdlib.cpu.kernel import Kernel, add_reorder
-from pdlib.cpu.memory import Memory, can_share
+from pdlib.cpu.memory import Memory, shared_layout
 from pdlib.cpu.program import Buffer, Program, Ref, Runner, allocate
 from pdlib.desc.dtypes import Array
 from pdlib.desc.request import Request
@@ -17,7 +17,7 @@ from pdlib.errors import ArgumentError
 
 
 class BoundStep:
-    """A primitive with its arguments. Calling it runs the kernel on what the buffers hold now."""
+    """A primitive with its arguments. Calling it runs the kernel on what the buffers hold now, and fills `outputs`."""
 
     __slots__ = ("_idle", "outputs")
 
@@ -45,7 +45,7 @@ class Primitive:
         self._outputs = [slot for slot in slots if slot.is_output]
         self._slots = {slot.name: slot for slot in self._inputs + self._outputs}
         self._required = {slot.name for slot in self._inputs} | ({"dst"} if request.attr.has_sum else set())
-        self._is_simple = "workspace" not in kernel.mds and not request.attr.has_sum
+        self._names, self._has_workspace = set(self._slots), "workspace" in kernel.mds
         self._runner = Runner.of(kernel, list(self._slots))
         self._runner.prepare(len(slots))
 
@@ -54,14 +54,15 @@ class Primitive:
 
         Outputs that are not passed are allocated.
         """
-        if not self._is_simple or arguments.keys() != self._required:
-            return self._execute_into(arguments)
-        data = [slot.read(arguments[slot.name]) for slot in self._inputs]
+        if not self._required <= set(arguments) <= self._names:
+            self._check_names(arguments, self._required)
         outputs = {}
         for slot in self._outputs:
-            outputs[slot.name] = memory = Memory._for_output(slot.md)
-            data.append(memory._data)
-        self._runner.run(data)
+            memory = slot.direct_target(arguments) if slot.name in arguments else Memory._for_output(slot.md)
+            if memory is None:
+                return self._execute_with_copies(arguments)
+            outputs[slot.name] = memory
+        self._run(arguments, outputs)
         return outputs
 
     def bind(self, /, **arguments: Any) -> BoundStep:
@@ -85,17 +86,22 @@ class Primitive:
         program.scratch_buffer.point_at(allocate(program.scratch_nbytes))
         return BoundStep(program, {slot.name: memories[slot.name] for slot in self._outputs})
 
-    def _execute_into(self, arguments: Mapping[str, Any]) -> dict[str, Memory]:
-        """`execute` where the caller passes outputs, or where there is a workspace."""
-        self._check_names(arguments, self._required)
+    def _run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Memory]) -> None:
+        data = []
+        for slot in self._inputs:
+            data.append(slot.read(inputs[slot.name]))
+        for memory in outputs.values():
+            data.append(memory._data)
+        if self._has_workspace:
+            self._track_workspace(outputs.get("workspace") or inputs["workspace"])
+        self._runner.run(data)
+
+    def _execute_with_copies(self, arguments: Mapping[str, Any]) -> dict[str, Memory]:
+        """`execute` where an output that the caller passed has another layout, may overlap, or is wrong."""
         values = {name: self._slots[name].conform(value) for name, value in arguments.items()}
-        copied = self._inputs_to_copy(values)
-        data = [slot.read(values[slot.name]) for slot in self._inputs]
-        data = [array.copy() if slot.name in copied else array for slot, array in zip(self._inputs, data, strict=True)]
+        copies = {name: self._slots[name].pack(values[name]) for name in self._inputs_to_copy(values)}
         targets = {slot.name: self._target(slot, values.get(slot.name)) for slot in self._outputs}
-        if workspace := targets.get("workspace") or arguments.get("workspace"):
-            self._track_workspace(workspace)
-        self._runner.run(data + [memory._data for memory in targets.values()])
+        self._run(values | copies, targets)
         return {name: _delivered(memory, values.get(name)) for name, memory in targets.items()}
 
     def _target(self, slot: Slot, given: Array | Memory | None) -> Memory:
@@ -135,7 +141,7 @@ def _delivered(result: Memory, given: Array | Memory | None) -> Memory:
     """`result`, or the caller's own output once it holds the result."""
     if given is None or given is result:
         return result
-    if not isinstance(given, Memory) and not can_share(given):
+    if not isinstance(given, Memory) and shared_layout(given) is None:
         given[...] = np.asarray(result)
         return result
     memory = given if isinstance(given, Memory) else Memory.from_array(given)

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
+
 from pdlib.errors import ArgumentError, Error, ShapeError
 
 Shape = tuple[int, ...]
@@ -31,11 +33,13 @@ def integer(name: str, value: Any, low: int = 0, high: int = MAX_DIM, error: typ
 
 def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a float from `low` to `high` that f32 can hold."""
-    if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
-        raise ArgumentError(f"{name}: expected a number from {low} to {high}, got {value!r}")
-    if _LARGEST_F32 < abs(float(value)) < math.inf:
+    number: Any = value.item() if isinstance(value, np.generic) else value
+    if not (isinstance(value, numbers.Real) and low <= number <= high):
+        bounds = "" if (low, high) == (-math.inf, math.inf) else f" from {low} to {high}"
+        raise ArgumentError(f"{name}: expected a number{bounds}, got {value!r}")
+    if _LARGEST_F32 < abs(number) < math.inf:
         raise ArgumentError(f"{name}: expected a number within the range of f32, got {value!r}")
-    return float(value)
+    return float(number)
 
 
 def flag(name: str, value: Any) -> bool:

@@ -21,7 +21,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
 FLOATS = ("f32", "bf16", "f16")
 INT8 = ("s8", "u8")
 
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_NAMES: dict[object, str] = {key: name for name, dtype in DTYPES.items() for key in (dtype, dtype.type)}
 
 
 def type_name(dtype: Any, argument: str = "dtype") -> str:
@@ -30,7 +30,7 @@ def type_name(dtype: Any, argument: str = "dtype") -> str:
     if isinstance(dtype, str):
         name = dtype if dtype in DTYPES else None
     else:
-        name = _NAMES.get(np.dtype(dtype)) if isinstance(dtype, np.dtype | type) else None
+        name = _NAMES.get(dtype) if isinstance(dtype, np.dtype | type) else None
     if name is None:
-        raise DTypeError(f"{argument}: expected one of {', '.join(DTYPES)} or its NumPy type, got {dtype}")
+        raise DTypeError(f"{argument}: expected one of {', '.join(DTYPES)} or its NumPy type, got {dtype!r}")
     return name

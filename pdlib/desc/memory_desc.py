@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from attrs import field, frozen
 
-from pdlib.desc.checks import Shape, as_shape, integer
+from pdlib.desc.checks import Shape, as_shape, axis_index, integer
 from pdlib.desc.dtypes import DTYPES, Array, type_name
+from pdlib.desc.picture import draw
 from pdlib.desc.tags import ABSTRACT, Blocks, Tag, parse_tag
 from pdlib.errors import ArgumentError, LayoutError, ShapeError
 
@@ -99,9 +101,7 @@ class MemoryDesc:
         """The layout that `array` has. `axes`, such as "nhwc" or "hwio", says what its axes mean."""
         array = in_logical_order(array, axes)
         data_type, shape = type_name(array.dtype, "array"), as_shape("array.shape", array.shape)
-        if any(size > 1 and stride % array.itemsize for size, stride in zip(shape, array.strides, strict=True)):
-            raise LayoutError(f"array: expected strides of whole elements, got {array.strides} bytes")
-        strides = _checked_strides(shape, [stride // array.itemsize for stride in array.strides])
+        strides = _checked_strides(shape, in_elements(shape, array.strides, array.itemsize))
         return cls.from_layout(shape, data_type, strides, letters=parse_tag(axes).letters if axes else "")
 
     @property
@@ -157,12 +157,12 @@ class MemoryDesc:
 
     def matches(self, format: str) -> bool:
         """Whether the tag `format` places the elements as this descriptor does."""
-        fits = format == "any" or len(parse_tag(str(format)).order) == self.ndim
-        return fits and self == self.with_format(format)
+        text = str(format)
+        return (text == "any" or len(parse_tag(text).order) == self.ndim) and self == self.with_format(text)
 
     def with_format(self, format: str | Tag) -> MemoryDesc:
         """The same shape and type in another dense layout."""
-        if isinstance(format, str):
+        if not isinstance(format, Tag):
             return MemoryDesc(self.shape, self.data_type, format)
         strides = _dense_strides(self.shape, format)
         return self.from_layout(self.shape, self.data_type, strides, format.blocks, letters=self.letters)
@@ -197,11 +197,26 @@ class MemoryDesc:
 
     def transposed(self, axes: Sequence[int]) -> MemoryDesc:
         """The same memory with its axes in the order `axes`, as `np.transpose` takes them."""
+        axes = [axis_index("axes", axis, self.ndim) for axis in axes] if isinstance(axes, Iterable) else axes
+        if not isinstance(axes, list) or sorted(axes) != list(range(self.ndim)):
+            raise ShapeError(f"axes: expected each of the {self.ndim} axes once, got {axes!r}")
         shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.element_strides))
         if self.blocks:
             blocks = tuple((axes.index(axis), size) for axis, size in self.blocks)
             return self.from_layout(shape, self.data_type, strides, blocks)
         return MemoryDesc(shape, self.data_type, strides=strides)
+
+    def to_svg(self) -> str:
+        """A drawing of where the elements sit in memory, with blocks, gaps and padding. Notebooks show it."""
+        return draw(self)
+
+    def save_svg(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_svg()` to a file."""
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(self.to_svg() + "\n")
+
+    def _repr_html_(self) -> str:
+        return self.to_svg()
 
     def __repr__(self) -> str:
         return f"MemoryDesc({self.shape}, {self.data_type!r}, {self.format!r})"
@@ -213,10 +228,17 @@ def in_logical_order(array: Array, axes: str | None) -> Array:
         raise ArgumentError(f"array: expected a NumPy array, got {type(array).__name__}")
     if axes is None:
         return array
-    tag = parse_tag(str(axes))
-    if tag.blocks or len(tag.order) != array.ndim:
+    tag = parse_tag(axes) if isinstance(axes, str) else None
+    if tag is None or tag.blocks or len(tag.order) != array.ndim:
         raise LayoutError(f"axes: expected one letter for each axis of shape {array.shape}, got {axes!r}")
     return array.transpose(np.argsort(tag.order))
+
+
+def in_elements(shape: Shape, byte_strides: Shape, itemsize: int) -> list[int]:
+    """NumPy's strides as oneDNN counts them."""
+    if any(size > 1 and stride % itemsize for size, stride in zip(shape, byte_strides, strict=True)):
+        raise LayoutError(f"array: expected strides of whole elements, got {byte_strides} bytes")
+    return [stride // itemsize for stride in byte_strides]
 
 
 def _outer_counts(shape: Shape, blocks: Blocks) -> list[int]:

@@ -56,7 +56,7 @@ class Sum:
     scale: float = 1.0
 
     def __attrs_post_init__(self) -> None:
-        real("scale", self.scale)
+        object.__setattr__(self, "scale", real("scale", self.scale))
 
 
 @frozen(init=False)
