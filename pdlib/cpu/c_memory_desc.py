@@ -14,6 +14,7 @@ from pdlib.cpu.kernel import add_reorder
 from pdlib.cpu.opaque import Transformed
 from pdlib.cpu.program import Program, Ref
 from pdlib.cpu.runtime import runtime
+from pdlib.cpu.threads import get_num_threads, using_threads
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.tags import ABSTRACT, parse_tag
 from pdlib.errors import LayoutError, LibraryError
@@ -22,7 +23,7 @@ from pdlib.errors import LayoutError, LibraryError
 class LibraryLayout:
     """A layout that oneDNN chose and that no tag describes."""
 
-    def __init__(self, c_md: Any, name: str) -> None:
+    def __init__(self, c_md: Any, name: str = "packed") -> None:
         self.handle, self.name = Handle.create("memory_desc", "clone", c_md), name
         self.nbytes: int = runtime().c.dnnl_memory_desc_get_size(c_md)
 
@@ -36,14 +37,15 @@ class LibraryLayout:
 
 @frozen
 class Packed(Transformed):
-    """Weights that oneDNN can pack but not unpack: RNN weights, and int8 weights with their compensation."""
+    """Weights that oneDNN can pack but not unpack: RNN weights, and int8 weights with their compensation.
+
+    RNN weights are split among `threads` as they are packed, which their C descriptor does not record.
+    """
 
     layout: LibraryLayout
     plain: MemoryDesc = field()
-
-    @property
-    def name(self) -> str:
-        return self.layout.name
+    name: str = field(eq=False)
+    threads: int = 0
 
     @property
     def form_nbytes(self) -> int:
@@ -51,7 +53,8 @@ class Packed(Transformed):
 
     def emit_transform(self, program: Program, plain: Ref, form: Ref) -> None:
         packed = MemoryDesc.from_layout(self.plain.shape, self.plain.data_type, opaque=self.layout)
-        add_reorder(program, self.plain, plain, packed, form)
+        with using_threads(self.threads or get_num_threads()):
+            add_reorder(program, self.plain, plain, packed, form)
 
 
 def to_c(md: MemoryDesc) -> Handle:
@@ -82,7 +85,7 @@ def from_c(c_md: Any, asked: MemoryDesc) -> MemoryDesc:
         return tuple(ffi.unpack(query(what, "dnnl_dim_t *"), count))
 
     if query("format_kind", "int") != c.dnnl_blocked:
-        return Packed(LibraryLayout(c_md, "packed"), asked.plain()).md
+        return Packed(LibraryLayout(c_md), asked.plain(), "packed", get_num_threads()).md
     count = query("inner_nblks_s32", "int")
     blocks = tuple(zip(numbers("inner_idxs", count), numbers("inner_blks", count), strict=True))
     md = MemoryDesc.from_layout(asked.shape, asked.data_type, numbers("strides", asked.ndim), blocks)
@@ -93,7 +96,7 @@ def from_c(c_md: Any, asked: MemoryDesc) -> MemoryDesc:
     except (LayoutError, LibraryError):
         pass
     if asked.data_type == "s8":
-        return Packed(LibraryLayout(c_md, f"{md.tag}+compensation"), asked.plain()).md
+        return Packed(LibraryLayout(c_md), asked.plain(), f"{md.tag}+compensation").md
     return MemoryDesc.from_layout(asked.shape, asked.data_type, opaque=LibraryLayout(c_md, f"packed {md.tag}"))
 
 

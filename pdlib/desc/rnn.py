@@ -6,11 +6,14 @@ from typing import Any
 from attrs import frozen
 
 from pdlib.desc.checks import Shape, expect_ndim
-from pdlib.desc.op import Descs, Op, Pass, Shapes, Tensor
-from pdlib.errors import ShapeError
+from pdlib.desc.op import Descs, Op, Pass, Shapes, Tensor, expect_type
+from pdlib.desc.rnn_quantization import RnnQuantization
+from pdlib.errors import ArgumentError, DTypeError, ShapeError
 
 GATES = {"vanilla_rnn": 1, "lstm": 4, "gru": 3, "lbr_gru": 3, "augru": 3, "lbr_augru": 3}
 DIRECTIONS = {"left2right": 1, "right2left": 1, "bidirectional_concat": 2, "bidirectional_sum": 2}
+ACTIVATIONS = ("tanh", "relu", "logistic")
+STATES = {"dst_iter": "src_iter", "dst_iter_c": "src_iter_c"}  # each final state, and the initial one that it follows
 
 
 @frozen
@@ -20,10 +23,11 @@ class Rnn(Op):
     cell: str
     direction: str = "left2right"
     activation: str = "tanh"
+    quantization: RnnQuantization | None = None
 
     kind = "rnn"
     picks_layouts = True
-    in_place = {"dst_iter": "src_iter", "dst_iter_c": "src_iter_c"}
+    in_place = STATES | {f"diff_{initial}": f"diff_{final}" for final, initial in STATES.items()}
     tensors = {
         "src_layer": Tensor("tnc"),
         "src_iter": Tensor("ldnc", optional=True),
@@ -59,15 +63,12 @@ class Rnn(Op):
 
     def infer(self, shapes: Shapes) -> dict[str, Shape]:
         expect_ndim("src_layer", shapes["src_layer"], 3, 3)
-        expect_ndim("weights_layer", shapes["weights_layer"], 5, 5)
+        for name in ("weights_layer", "weights_iter"):
+            self._check_weights(name, shapes[name])
         (steps, batch, channels), (layers, *_, hidden) = shapes["src_layer"], shapes["weights_layer"]
         state = shapes["weights_iter"][2] if "weights_projection" in shapes else hidden
         gates, stack = GATES[self.cell], (layers, DIRECTIONS[self.direction])
-        if layers > 1 and channels != state:
-            raise ShapeError(
-                f"weights_layer: oneDNN runs {layers} layers as one primitive only if the input size equals the output "
-                f"size, got {channels} and {state}. Use one descriptor for each layer."
-            )
+        self._check_stack(layers, channels, state)
         return {
             "attention": (steps, batch, 1),
             "weights_layer": (*stack, channels, gates, hidden),
@@ -79,6 +80,69 @@ class Rnn(Op):
             **dict.fromkeys(("src_iter", "dst_iter"), (*stack, batch, state)),
             **dict.fromkeys(("src_iter_c", "dst_iter_c"), (*stack, batch, hidden)),
         }
+
+    def _check_weights(self, name: str, shape: Shape) -> None:
+        expect_ndim(name, shape, 5, 5)
+        if 0 in shape:
+            raise ShapeError(f"{name}: expected (L, D, channels, G, H) with no size of 0, got {shape}")
+        for axis, count, what in (
+            (3, GATES[self.cell], f"gate(s) for {self.cell}"),
+            (1, DIRECTIONS[self.direction], f"direction(s) for {self.direction}"),
+        ):
+            if shape[axis] != count:
+                raise ShapeError(f"{name}: expected {count} {what} on axis {axis}, got {shape[axis]} in {shape}")
+
+    def _check_stack(self, layers: int, channels: int, state: int) -> None:
+        if "augru" in self.cell and self.direction != "left2right":
+            raise ArgumentError(f"direction: oneDNN runs {self.cell} only 'left2right', got {self.direction!r}")
+        if layers > 1 and "augru" in self.cell:
+            raise ShapeError(
+                f"weights_layer: oneDNN runs only 1 layer of {self.cell} as one primitive, got {layers}. "
+                "Use one descriptor for each layer."
+            )
+        if layers > 1 and channels != state:
+            raise ShapeError(
+                f"weights_layer: oneDNN runs {layers} layers as one primitive only if the input size equals the output "
+                f"size, got {channels} and {state}. Use one descriptor for each layer."
+            )
+
+    def default_type(self, name: str, given: Descs) -> str:
+        if name in STATES and STATES[name] in given:
+            return given[STATES[name]].data_type
+        return self._types(name, given["src_layer"].data_type)[0]
+
+    def _types(self, name: str, source: str) -> tuple[str, ...]:
+        """The types that a tensor may have beside a `src_layer` of type `source`, its default first."""
+        if name in ("bias", "weights_peephole", "src_iter_c", "dst_iter_c"):
+            return ("f32", "bf16") if source == "bf16" else ("f32",)
+        if source != "u8" or name == "src_layer":
+            return (source,)
+        return ("s8",) if self.tensors[name].role == "weights" else ("f32", "u8")
+
+    def check(self, mds: Descs, prop_kind: str) -> None:
+        source = mds["src_layer"].data_type
+        because = " (oneDNN computes s8 wrongly without AMX)" if source == "s8" else ""
+        expect_type("src_layer", mds["src_layer"], ("f32", "bf16", "u8"), because)
+        if source == "u8" or self.quantization:
+            self._check_int8(mds, prop_kind)
+        for name in filter(self.tensors.__contains__, mds):
+            expect_type(name, mds[name], self._types(name, source), f" with src_layer in {source}")
+
+    def _check_int8(self, mds: Descs, prop_kind: str) -> None:
+        expect_type("src_layer", mds["src_layer"], ["u8"], " with quantization")
+        if self.cell not in ("lstm", "gru") or "weights_peephole" in mds:
+            cell = "lstm with weights_peephole" if self.cell == "lstm" else self.cell
+            raise DTypeError(f"src_layer: expected f32 or bf16 for {cell}, got u8. int8 covers plain lstm and gru.")
+        if prop_kind != "forward_inference":
+            raise ArgumentError(f"prop_kind: expected 'forward_inference' with src_layer in u8, got {prop_kind!r}")
+        if self.quantization is None:
+            raise ArgumentError("quantization: expected an RnnQuantization with src_layer in u8, got None")
+        self.quantization.check(mds)
+        if "dst_iter" in mds:
+            state = mds["src_iter"].data_type if "src_iter" in mds else "f32"
+            expect_type("dst_iter", mds["dst_iter"], [state], " like src_iter, which is f32 if absent")
+        if self.direction == "bidirectional_sum":
+            expect_type("dst_layer", mds["dst_layer"], ["f32"], " because a sum outgrows the range of u8")
 
     @property
     def c_kind(self) -> str:
@@ -92,3 +156,6 @@ class Rnn(Op):
             "beta": 0.0,
             "flags": {"rnn_flags_diff_weights_overwrite"} if prop_kind == "backward" else set(),
         }
+
+    def c_attributes(self) -> dict[str, tuple[Any, ...]]:
+        return self.quantization.c_attributes() if self.quantization else {}

@@ -1,0 +1,123 @@
+"""Random RNN problems, and the checks that a descriptor solves them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import pdlib
+from tests.rnn import reference
+from tests.support import assert_close, normal
+
+GATES = {"vanilla_rnn": 1, "lstm": 4, "gru": 3, "lbr_gru": 3, "augru": 3, "lbr_augru": 3}
+DIRECTIONS = ("left2right", "right2left", "bidirectional_concat", "bidirectional_sum")
+FORWARD = ("forward_inference", "forward_training")
+FINAL_STATES = ("dst_iter", "dst_iter_c")
+USUAL = ("bias", "src_iter", "src_iter_c", *FINAL_STATES)
+EVERYTHING = (*USUAL, "weights_peephole", "weights_projection")
+
+
+@dataclass
+class Problem:
+    options: dict
+    inputs: dict
+    removed: dict
+
+    def pd(self, prop_kind="forward_training", **pins):
+        return pdlib.RnnFwdPD(**(self.options | self.inputs | self.removed | pins), prop_kind=prop_kind)
+
+    def expected(self):
+        return reference.forward(self.inputs, **self.options)
+
+    def pin(self, name, tag):
+        value = self.inputs[name] if name in self.inputs else self.expected()[name]
+        return pdlib.MemoryDesc(value.shape, self.inputs.get(name, self.inputs["src_layer"]).dtype, tag)
+
+
+def problem(rng, cell="lstm", direction="left2right", tensors=USUAL, activation=None, *, T=3, N=2, C=4, H=5, L=1, P=3):
+    """A problem with those of the optional `tensors` that the cell has. A stack sets C to suit itself."""
+    tensors = {name for name in tensors if cell == "lstm" or name in ("bias", "src_iter", "dst_iter")}
+    G, stack = GATES[cell], (L, 2 if direction.startswith("bi") else 1)
+    P = P if "weights_projection" in tensors else H
+    C = P if L > 1 else C
+    optional = {
+        "bias": 0.5 * normal(rng, *stack, G + cell.startswith("lbr"), H),
+        "src_iter": np.tanh(normal(rng, *stack, N, P)),
+        "src_iter_c": normal(rng, *stack, N, H),
+        "weights_peephole": 0.5 * normal(rng, *stack, 3, H),
+        "weights_projection": normal(rng, *stack, H, P) / H**0.5,
+    }
+    inputs = {
+        "src_layer": rng.uniform(-1, 1, (T, N, C)).astype(np.float32),
+        "weights_layer": normal(rng, *stack, C, G, H) / (2 * C) ** 0.5,
+        "weights_iter": normal(rng, *stack, P, G, H) / (2 * P + 2) ** 0.5,
+        **{name: value for name, value in optional.items() if name in tensors},
+        **({"attention": rng.random((T, N, 1), np.float32)} if "augru" in cell else {}),
+    }
+    options = {"cell": cell, "direction": direction, "activation": activation}
+    return Problem(options, inputs, {name: False for name in FINAL_STATES if name not in tensors})
+
+
+def random_problem(rng, cells=tuple(GATES), tensors=EVERYTHING):
+    """Sizes of 1, sizes with tails, and those at which oneDNN pads its rows, packs or blocks its weights."""
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    cell = pick(*cells, "lstm")
+    direction, layers = ("left2right", 1) if "augru" in cell else (pick("left2right", *DIRECTIONS), pick(1, 1, 2, 3))
+    C, H, P = (pick(1, 1, 2, 7, 16, 32, 33, 64, 200) for _ in range(3))
+    H = min(pick(H, H, C), 70)
+    activation = pick("tanh", "logistic") if cell == "vanilla_rnn" else None
+    present = [name for name in tensors if rng.random() < 0.6]
+    T, N = pick(1, 1, 2, 3, 5), pick(1, 1, 2, 5, 16, 17, 130)
+    return problem(rng, cell, direction, present, activation, T=T, N=N, C=C, H=H, L=layers, P=min(P, max(4 * H, 16)))
+
+
+def poisoned(pd):
+    """A buffer for each output but the workspace, in the kernel's own layout and full of NaN."""
+    mds = {name: md for name, md in pd.outputs.items() if name != "workspace"}
+    buffers = {name: pdlib.Memory(md) for name, md in mds.items()}
+    for memory in buffers.values():
+        np.asarray(memory)[...] = 77 if memory.dtype == np.uint8 else np.nan
+    return buffers
+
+
+def check_forward(task, pd, tolerance=2e-5):
+    """Run every kernel into buffers full of NaN, and compare with the reference."""
+    expected = task.expected()
+    for kernel in [pd, *pd.alternatives()]:
+        buffers = poisoned(kernel)
+        kernel.create_primitive().execute(**task.inputs, **buffers)
+        for name, memory in buffers.items():
+            assert_near(memory, expected[name], tolerance, f"{name} of {kernel!r}")
+
+
+def assert_near(actual, expected, tolerance, name):
+    """Like `assert_close`, but never relative to less than 1: a lone value near 0 is a sum of larger ones."""
+    assert_close(actual, expected, tolerance / np.clip(np.abs(expected).max(initial=0), 1e-9, 1), name)
+
+
+def output_gradients(rng, fwd):
+    mds = {name: md for name, md in fwd.outputs.items() if name != "workspace"}
+    return {f"diff_{name}": normal(rng, *md.shape).astype(md.dtype) for name, md in mds.items()}
+
+
+def gradients(task, fwd, bwd, diffs):
+    """One forward and one backward pass into buffers full of NaN."""
+    outputs = fwd.create_primitive().execute(**task.inputs)
+    results = bwd.create_primitive().execute(**task.inputs, **outputs, **diffs, **poisoned(bwd))
+    return {name: np.asarray(memory).astype(np.float64) for name, memory in results.items()}
+
+
+def check_backward(rng, task, fwd, tolerance=5e-5, **pins):
+    """Compare each gradient of every kernel with the reference's derivative along two random directions."""
+    diffs, bwd = output_gradients(rng, fwd), pdlib.RnnBwdPD(fwd, **pins)
+    results = [gradients(task, fwd, kernel, diffs) for kernel in [bwd, *bwd.alternatives()]]
+    assert results[0].keys() == {f"diff_{name}" for name in task.inputs}
+    for name in 2 * list(task.inputs):
+        along = rng.standard_normal(task.inputs[name].shape)
+        expected = reference.slope(task.inputs, name, along, diffs, **task.options)
+        for result in results:
+            gradient = result[f"diff_{name}"]
+            error = abs((gradient * along).sum() - expected)
+            assert error <= tolerance * max(np.linalg.norm(gradient), 1), f"diff_{name} of {bwd!r}: {error}"
