@@ -1,5 +1,6 @@
 """oneDNN for Python, on NumPy arrays."""
 
+from pdlib import nn
 from pdlib.cpu.caches import clear_caches
 from pdlib.cpu.engine import CpuEngine
 from pdlib.cpu.handle import live_handles
@@ -51,6 +52,8 @@ from pdlib.errors import (
     TraceError,
     UnimplementedError,
 )
+from pdlib.graph.cache import plan_cache_info, set_plan_cache_size
+from pdlib.graph.plan import Plan, compile
 
 __all__ = [
     "ArgumentError",
@@ -84,6 +87,7 @@ __all__ = [
     "Memory",
     "MemoryDesc",
     "PerformanceWarning",
+    "Plan",
     "PoolingBwdPD",
     "PoolingFwdPD",
     "PreluBwdPD",
@@ -106,13 +110,17 @@ __all__ = [
     "TraceError",
     "UnimplementedError",
     "clear_caches",
+    "compile",
     "get_num_threads",
     "info",
     "live_handles",
+    "nn",
     "numpy_kernel",
+    "plan_cache_info",
     "post_ops",
     "register_implementation",
     "set_num_threads",
+    "set_plan_cache_size",
 ]
 
 set_default_engine(CpuEngine())

@@ -30,7 +30,7 @@ def get_num_threads() -> int:
 
 
 @contextmanager
-def using_threads(count: int) -> Iterator[None]:
+def using_threads(count: int, exactly: bool = False) -> Iterator[None]:
     """Give the kernels that are created inside the block `count` threads."""
     token = _override.set(count)
     try:

@@ -1,0 +1,1 @@
+"""Whole-network plans: tracing, fusion, layout choice, buffer reuse and the backward graph."""

@@ -1,0 +1,76 @@
+"""The weights of a model."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from pdlib.desc.dtypes import Array
+from pdlib.graph import ops
+from pdlib.graph.constants import Stored
+from pdlib.graph.trace import current
+from pdlib.graph.traced import Traced
+from pdlib.graph.tree import as_f32, expect_shape, map_leaves
+
+
+class Parameter(Stored, NDArrayOperatorsMixin):
+    """A read-only array that plans follow when it is replaced. It acts as a traced value inside a trace.
+
+    With `requires_grad=False` it is part of `state_dict()` but gets no gradient, like a buffer in PyTorch.
+    """
+
+    __hash__ = Stored.__hash__
+
+    def __init__(self, values: Any, requires_grad: bool = True) -> None:
+        is_counter = not requires_grad and np.asarray(values).dtype == np.int64
+        super().__init__(np.array(values if is_counter else as_f32("values", values), order="C"))
+        self.requires_grad = requires_grad
+
+    @property
+    def array(self) -> Array:
+        """The values, read-only."""
+        return self.state.array.view()
+
+    def converted(self, name: str, values: Any) -> Array:
+        """A copy of `values` that this parameter can adopt."""
+        array = self.state.array
+        return np.array(expect_shape(name, as_f32(name, values), array.shape), array.dtype)
+
+    def _stand_in(self) -> Any:
+        return self.array if current.get() is None else Traced(ops.constant(self))
+
+    def __eq__(self, other: object) -> Any:
+        # Among parameters, as keys of caches, identity counts.
+        return self is other if isinstance(other, Stored) else np.equal(self, other)  # type: ignore[call-overload]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._stand_in(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if current.get() is not None:
+            return self._stand_in().__array_ufunc__(ufunc, method, *inputs, **options)
+        return getattr(ufunc, method)(*_stand_ins(inputs), **_stand_ins(options))
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return function(*_stand_ins(arguments), **_stand_ins(options))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "state":
+            raise AttributeError(name)
+        return getattr(self._stand_in(), name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._stand_in()[key]
+
+    def __len__(self) -> int:
+        return len(self.state.array)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"Parameter(shape={self.state.array.shape})"
+
+
+def _stand_ins(tree: Any) -> Any:
+    return map_leaves(lambda leaf: leaf._stand_in() if isinstance(leaf, Parameter) else leaf, tree)

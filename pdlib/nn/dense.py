@@ -1,0 +1,58 @@
+"""Linear and embedding layers, and those that only rearrange."""
+
+from typing import Any
+
+import numpy as np
+
+from pdlib.desc.checks import axis_index, integer
+from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.graph.host import MAX_INDEXED
+from pdlib.graph.parameter import Parameter
+from pdlib.nn import functional as F
+from pdlib.nn import init
+from pdlib.nn.module import Module
+
+
+class Linear(Module):
+    """`x @ weight.T + bias`, over the last axis."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        self.in_features, self.out_features = integer("in_features", in_features), integer("out_features", out_features)
+        self.weight = init.uniform((out_features, in_features), in_features)
+        self.bias = init.uniform((out_features,), in_features) if bias else None
+
+    def forward(self, x: Any) -> Any:
+        return F.linear(x, self.weight, self.bias)
+
+
+class Embedding(Module):
+    """A table of vectors, looked up by number. The row `padding_idx` starts as zeros and gets no gradient."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
+        self.num_embeddings = integer("num_embeddings", num_embeddings, 1, MAX_INDEXED)
+        self.embedding_dim = integer("embedding_dim", embedding_dim)
+        self.padding_idx = None if padding_idx is None else axis_index("padding_idx", padding_idx, num_embeddings)
+        table = init.generator().standard_normal(MemoryDesc((num_embeddings, embedding_dim)).shape, np.float32)
+        if padding_idx is not None:
+            table[padding_idx] = 0
+        self.weight = Parameter(table)
+
+    def forward(self, indices: Any) -> Any:
+        return F.embedding(indices, self.weight, self.padding_idx)
+
+
+class Flatten(Module):
+    """Merges the axes from `start_dim` to `end_dim`."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, x: Any) -> Any:
+        return F.flatten(x, self.start_dim, self.end_dim)
+
+
+class Identity(Module):
+    """Passes its input on."""
+
+    def forward(self, x: Any) -> Any:
+        return x

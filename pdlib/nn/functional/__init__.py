@@ -1,0 +1,76 @@
+"""The layers' computations as functions, with PyTorch's arguments. They take traced values or plain arrays."""
+
+from pdlib.nn.functional import windows
+from pdlib.nn.functional.activations import (
+    dropout,
+    elu,
+    gelu,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    log_softmax,
+    mish,
+    prelu,
+    relu,
+    relu6,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+    tanh,
+)
+from pdlib.nn.functional.dense import embedding, flatten, linear, scaled_dot_product_attention
+from pdlib.nn.functional.losses import cross_entropy, mse_loss
+from pdlib.nn.functional.norms import batch_norm, group_norm, layer_norm, local_response_norm
+
+conv1d, conv2d, conv3d = windows.in_each_rank(windows.conv)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = windows.in_each_rank(windows.conv_transpose)
+max_pool1d, max_pool2d, max_pool3d = windows.in_each_rank(windows.max_pool)
+avg_pool1d, avg_pool2d, avg_pool3d = windows.in_each_rank(windows.avg_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = windows.in_each_rank(windows.adaptive_avg_pool)
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "batch_norm",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "cross_entropy",
+    "dropout",
+    "elu",
+    "embedding",
+    "flatten",
+    "gelu",
+    "group_norm",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "local_response_norm",
+    "log_softmax",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "mish",
+    "mse_loss",
+    "prelu",
+    "relu",
+    "relu6",
+    "scaled_dot_product_attention",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "tanh",
+]
