@@ -2,27 +2,48 @@
 
 from collections.abc import Iterator
 
+from pdlib.cpu import faults
 from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.op import Descs
 from pdlib.desc.request import Request
 from pdlib.desc.tags import Tag
 
 
-def layout_candidates(request: Request) -> Iterator[Request]:
-    """Forms of `request` to put to oneDNN. The data tensors of each share one layout, as fast kernels require."""
-    op = request.op
-    roles = {name: declared.role for name in request.mds if (declared := op.tensor(name))}
+def layout_candidates(request: Request, required: Tag | None = None) -> Iterator[Request]:
+    """Forms of `request` to put to oneDNN. The data tensors of each share one layout, as fast kernels require.
+
+    A `required` layout overrides the pins. So does the leading pin where oneDNN is sound in one layout only. The
+    engine adds the reorders.
+    """
+    op, operands = request.op, [post_op.name for post_op in request.attr.operands]
+    roles = {name: declared.role if (declared := op.tensor(name)) else "vector" for name in request.mds}
+    roles |= dict.fromkeys(operands, "data")
     # oneDNN does not always ask how a vector is laid out, so it is always dense.
     request = request.with_mds({name: request.mds[name].plain() for name in roles if roles[name] == "vector"})
+    data = {name: md for name, md in request.mds.items() if roles[name] == "data"}
+    tags = list(_tags(request, [md for name, md in data.items() if name not in operands]))
+    is_pinned = any(not md.is_any for name, md in data.items() if name not in operands)
+    if required or (is_pinned and faults.needs_one_layout(request)):
+        forced = _laid_out(data, required or tags[0])
+        request, data = request.with_mds(forced), forced
+    tried = []
     if op.picks_layouts:
+        tried.append(_spelling(request))
         yield request
-    data = {name: md for name, md in request.mds.items() if roles.get(name, "data") == "data"}
-    open_data = {name: md for name, md in data.items() if md.is_any}
-    tried = [request.mds] if op.picks_layouts else []
-    for tag in _tags(request, [md for name, md in data.items() if name in roles]):
-        candidate = request.with_mds({name: _laid_out(md, tag) for name, md in open_data.items()})
-        if candidate.mds not in tried:
-            tried.append(candidate.mds)
+    for tag in tags:
+        laid_out = _laid_out(data, tag)
+        # A pinned layout may only be spelled another way.
+        candidate = request.with_mds(
+            {name: md for name, md in laid_out.items() if data[name].is_any or data[name] == md}
+        )
+        if _spelling(candidate) not in tried:
+            tried.append(_spelling(candidate))
             yield candidate
+
+
+def _spelling(request: Request) -> list[object]:
+    """What oneDNN sees of the layouts. Unlike `MemoryDesc`, it tells apart the strides of size-1 axes."""
+    return [(md.outer_strides, md.blocks) for md in request.mds.values()]
 
 
 def _tags(request: Request, data: list[MemoryDesc]) -> Iterator[Tag]:
@@ -32,7 +53,7 @@ def _tags(request: Request, data: list[MemoryDesc]) -> Iterator[Tag]:
     if request.kind != "reorder":
         # The largest tensor leads: a broadcast operand says little about the layout.
         leaders = sorted((md for md in data if md.outer_strides and md.ndim == ndim), key=lambda md: -md.size)
-        yield from (md.tag for md in leaders[:1] + hinted[:1] if md.outer_strides)
+        yield from (_usual_tag(md) for md in leaders[:1] + hinted[:1] if md.outer_strides)
     has_channels = ndim > 2 and any(declared.letters == "nc*" for declared in op.tensors.values())
     if op.inner_axes:
         yield Tag("", (*(axis for axis in axes if axis not in op.inner_axes), *op.inner_axes))
@@ -43,6 +64,24 @@ def _tags(request: Request, data: list[MemoryDesc]) -> Iterator[Tag]:
         yield from (Tag("", axes, ((1, block),)) for block in (16, 8))
 
 
-def _laid_out(md: MemoryDesc, tag: Tag) -> MemoryDesc:
-    is_vector = sum(size > 1 for size in md.shape) <= 1 and bool(tag.blocks)
-    return md.plain() if len(tag.order) != md.ndim or is_vector else md.with_format(tag)
+def _usual_tag(md: MemoryDesc) -> Tag:
+    """Size-1 axes leave the order open. The usual one is the one to pass on to tensors where they are longer."""
+    axes = tuple(range(md.ndim))
+    usual = [Tag(md.letters, order, md.blocks) for order in (axes, (0, *axes[2:], 1)[: md.ndim])]
+    matching = (tag for tag in usual if md.with_format(tag) == md.with_format(md.tag))
+    return md.tag if md.tag in usual else next(matching, md.tag)
+
+
+def _laid_out(data: Descs, tag: Tag) -> dict[str, MemoryDesc]:
+    """`data` in the layout `tag`, but for a broadcast vector, which oneDNN wants free of blocks."""
+    largest = max(md.size for md in data.values())
+
+    def is_broadcast_vector(name: str, md: MemoryDesc) -> bool:
+        return not name.endswith(("src", "dst")) and max(md.shape) == md.size < largest
+
+    return {
+        name: md.plain()
+        if len(tag.order) != md.ndim or (tag.blocks and is_broadcast_vector(name, md))
+        else md.with_format(tag)
+        for name, md in data.items()
+    }

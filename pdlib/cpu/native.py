@@ -18,6 +18,7 @@ from pdlib.cpu.runtime import runtime
 from pdlib.cpu.threads import creating, get_num_threads
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
+from pdlib.desc.tags import Tag
 from pdlib.errors import UnimplementedError
 
 
@@ -26,17 +27,36 @@ def native_kernels(request: Request) -> Iterator[Kernel]:
     if reason := faults.request_fault(request) or _foreign_layout(request):
         raise UnimplementedError(reason)
     hint, threads, fallback = _native_hint(request), get_num_threads(), None
-    for candidate in layout_candidates(request):
+    for candidate in layout_candidates(request, _workspace_tag(request, hint)):
         kernels = _kernels(candidate, hint, threads)
         if first := next(kernels, None):
             if not first.is_slow:
                 return chain([first], kernels)
             fallback = fallback or chain([first], kernels)
+    if fallback is None and request.kind not in ("rnn", "reorder") and request.unpinned().mds != request.mds:
+        return native_kernels(request.unpinned())  # the engine reorders what is pinned
     if fallback is None:
         types = ", ".join(f"{name} {md.data_type} in {md.format}" for name, md in request.mds.items())
         attributes = " with these attributes" if request.attr.changes_values else ""
         raise UnimplementedError(f"it has no sound kernel on this CPU ({runtime().isa}) for {types}{attributes}")
     return fallback
+
+
+def fast_native_kernel(request: Request) -> Kernel | None:
+    """oneDNN's best kernel for `request`, unless it has none or a slow one."""
+    try:
+        kernel = next(native_kernels(request))
+    except UnimplementedError:
+        return None
+    return None if kernel.is_slow else kernel
+
+
+def _workspace_tag(request: Request, hint: Handle | None) -> Tag | None:
+    """The layout in which the forward kernel ran, where the backward one has to run in it too."""
+    if hint is None or request.forward is None or not faults.workspace_follows_layout(request):
+        return None
+    c = runtime().c
+    return from_c(c.dnnl_primitive_desc_query_md(hint.pointer, c.dnnl_query_src_md, 0), request.forward.mds["src"]).tag
 
 
 def _foreign_layout(request: Request) -> str:
@@ -79,7 +99,8 @@ def _kernel(request: Request, descriptor: Handle, name: str, threads: int) -> Ke
     c_mds = {tensor: to_c(md) for tensor, md in mds.items()}
     if nbytes := c.dnnl_memory_desc_get_size(borrowed("workspace")):
         workspace = request.hint.mds.get("workspace") if request.hint else workspace_md(request, name, mds, nbytes)
-        if workspace is None or workspace.nbytes != nbytes:
+        is_foreign = faults.workspace_follows_layout(request) and not getattr(request.hint, "native", None)
+        if workspace is None or workspace.nbytes != nbytes or is_foreign:
             return None
         mds["workspace"] = workspace
     elif request.hint and "workspace" in request.hint.mds:
@@ -92,6 +113,8 @@ def _kernel(request: Request, descriptor: Handle, name: str, threads: int) -> Ke
 
     def emit(program: Program, at: Places) -> None:
         arguments = [(numbers[tensor], c_md.pointer, at[tensor]) for tensor, c_md in c_mds.items()]
+        if faults.wants_unread_shift(request):
+            arguments.append((c.DNNL_ARG_SHIFT, c_mds["diff_shift"].pointer, at["diff_shift"]))
         if nbytes:
             arguments.append((c.DNNL_ARG_WORKSPACE, borrowed("workspace"), at["workspace"]))
         if scratch_nbytes := c.dnnl_memory_desc_get_size(borrowed("scratchpad")):

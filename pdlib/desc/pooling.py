@@ -49,6 +49,10 @@ class Pooling(Op):
                 after[axis] += extra
         return evolve(window, after=tuple(after))
 
+    def has_partial_divisor(self, sizes: Shape) -> bool:
+        """Whether an average counts the padding that was asked for, but not what ceil mode adds to it."""
+        return self.algorithm == "avg_include_padding" and self.full_window(sizes) != self.window
+
     def c_scalars(self, mds: Descs, prop_kind: str) -> dict[str, Any]:
         return {"algorithm": f"pooling_{self.algorithm}", **self.full_window(mds["src"].shape[2:]).c_scalars()}
 

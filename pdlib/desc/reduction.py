@@ -29,10 +29,6 @@ class Reduction(Op):
     passes = {"": Pass("algorithm src dst p eps", "src", "dst")}
     attributes = ("post_ops",)
 
-    @property
-    def inner_axes(self) -> tuple[int, ...]:
-        return self.axes
-
     def infer(self, shapes: Shapes) -> dict[str, Shape]:
         src = shapes["src"]
         if self.algorithm != "sum" and any(src[axis] == 0 for axis in self.axes):

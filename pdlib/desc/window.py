@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from attrs import frozen
 
 from pdlib.desc.checks import Shape, integer, one_of
+from pdlib.desc.dtypes import Array
 from pdlib.errors import ShapeError
 
 PerAxis = int | Sequence[int]
@@ -72,6 +74,14 @@ class Window:
                 f"{self.dilations}, got spatial sizes {sizes}, padded to {self.padded(sizes)}"
             )
         return tuple((integer("padded src", size) - extent) // stride + 1 for size, extent, stride in axes)
+
+    def taps(self, sizes: Shape) -> list[Array]:
+        """For each axis, the index into the input of each (position, tap). Those outside it lie in the padding."""
+        axes = zip(self.output_sizes(sizes), self.strides, self.kernel, self.dilations, self.before, strict=True)
+        return [
+            np.add.outer(np.arange(count) * stride, np.arange(kernel) * dilation) - before
+            for count, stride, kernel, dilation, before in axes
+        ]
 
     def c_scalars(self) -> dict[str, Shape]:
         """The geometry as oneDNN takes it, with dilation counted from 0."""

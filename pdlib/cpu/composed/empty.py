@@ -1,11 +1,15 @@
 """Requests with an empty tensor. They never reach C."""
 
-from pdlib.cpu.kernel import Kernel, Places, choose, python_kernel, zeros
+from attrs import evolve
+
+from pdlib.cpu.composed.recipe import Recipe
+from pdlib.cpu.kernel import Kernel, Places, choose, inference_kernel, python_kernel, zeros
 from pdlib.cpu.program import Program
 from pdlib.desc.dtypes import Array
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.product import Product
 from pdlib.desc.request import Request
+from pdlib.desc.variadic import Concat
 from pdlib.errors import UnimplementedError
 
 NAME = "pdlib:empty"
@@ -17,6 +21,10 @@ def empty_kernel(request: Request) -> Kernel:
         raise UnimplementedError("no tensor is empty")
     if request.is_fwd and isinstance(request.op, Product) and request.mds["dst"].size:
         return _product_of_nothing(request)
+    if isinstance(request.op, Concat) and request.mds["dst"].size:
+        return _concat_of_the_rest(request, request.op)
+    if request.attr.post_ops and request.mds["dst"].size:
+        raise UnimplementedError("it applies no post-ops")
     writes, in_place = request.writes, request.op.in_place
 
     def fill(**arrays: Array) -> None:
@@ -33,9 +41,22 @@ def _product_of_nothing(request: Request) -> Kernel:
         for name, md in request.mds.items()
         if not md.size
     }
-    product = choose(request.with_mds(grown))
+    # With a zero point on the weights, those zeros would stand for another value.
+    attr = evolve(request.attr, zero_points={n: mask for n, mask in request.attr.zero_points if n != "weights"})
+    mds = {name: md for name, md in request.mds.items() if name != "weights_zero_point"}
+    product = choose(evolve(request, mds=mds | grown, attr=attr))
 
     def emit(program: Program, at: Places) -> None:
         program.add(product, {**at, **{name: zeros(md.nbytes) for name, md in grown.items()}})
 
-    return Kernel(NAME, {**product.mds, **{name: request.mds[name].plain() for name in grown}}, emit)
+    unread = {name: md.plain() for name, md in request.mds.items() if name in grown or name not in mds}
+    return Kernel(NAME, {**product.mds, **unread}, emit)
+
+
+def _concat_of_the_rest(request: Request, op: Concat) -> Kernel:
+    kept = [name for name in op.sources if request.mds[name].size]
+    names = {f"src_{index}": name for index, name in enumerate(kept)} | {"dst": "dst"}
+    concat = inference_kernel(Concat(len(kept), op.axis), **{new: request.mds[old] for new, old in names.items()})
+    recipe = Recipe(request)
+    recipe.add(concat, **{new: recipe.argument(old, concat.mds[new]) for new, old in names.items()})
+    return recipe.kernel(NAME)

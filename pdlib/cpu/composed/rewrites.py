@@ -1,0 +1,123 @@
+"""Kernels that put a simpler request to the engine and make up the difference."""
+
+import math
+
+from attrs import evolve
+
+from pdlib.cpu.composed.arithmetic import Step, chain, linear
+from pdlib.cpu.composed.recipe import Recipe, Value
+from pdlib.cpu.kernel import Kernel, choose, inference_kernel
+from pdlib.desc import post_ops
+from pdlib.desc.attr import Attr
+from pdlib.desc.dtypes import FLOATS
+from pdlib.desc.matmul import Matmul
+from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.product import Product
+from pdlib.desc.reorder import Reorder
+from pdlib.desc.request import Request
+from pdlib.errors import UnimplementedError
+
+
+def separate_post_ops(request: Request) -> Kernel:
+    """The bare primitive into f32, then its post-ops as a chain of their own, then dst's quantisation."""
+    attr, operands = request.attr, [post_op.name for post_op in request.attr.operands]
+    if not attr.post_ops:
+        raise UnimplementedError("there are no post-ops")
+    late = [name for name in request.mds if name in ("dst_scale", "dst_zero_point")]
+    mds = {name: md for name, md in request.mds.items() if name not in (*operands, *late)}
+    early = evolve(attr, post_ops=(), scales=_without_dst(attr.scales), zero_points=_without_dst(attr.zero_points))
+    bare = choose(evolve(request, mds=mds | {"dst": _as_f32(mds["dst"])}, attr=early))
+
+    recipe, layout = Recipe(request), bare.mds["dst"]
+    result = recipe.temporary(layout)
+    recipe.add(bare, dst=result, **{name: recipe.argument(name, bare.mds[name]) for name in bare.mds.keys() - {"dst"}})
+    tag = (layout.channels_last() if layout.blocks else layout).tag
+    for name in ("dst", *operands):
+        recipe.argument(name, request.mds[name].with_format(tag))
+    dst, steps = recipe["dst"], [_step(recipe, post_op) for post_op in attr.post_ops]
+    if dst.md.data_type == "f32" and not late:
+        chain(recipe, result, *steps, out=dst)
+    else:
+        result = chain(recipe, result, *steps)
+        masks = {
+            "scales": {"dst": 0} if "dst_scale" in late else {},
+            "zero_points": {"dst": 0} if "dst_zero_point" in late else {},
+        }
+        store = inference_kernel(Reorder(), Attr(**masks), src=result.md, dst=dst.md)  # type: ignore[arg-type]
+        recipe.add(store, src=result, dst=dst, **{name: recipe[name] for name in late})
+    return recipe.kernel(f"{bare.name}+post_ops")
+
+
+def _without_dst(masks: tuple[tuple[str, int], ...]) -> dict[str, int]:
+    return {name: mask for name, mask in masks if name != "dst"}
+
+
+def _step(recipe: Recipe, post_op: post_ops.PostOp) -> Step:
+    if isinstance(post_op, post_ops.Sum):
+        return "add", recipe["dst"] if post_op.scale == 1 else chain(recipe, recipe["dst"], linear(post_op.scale))
+    return (post_op.algorithm, recipe[post_op.name]) if isinstance(post_op, post_ops.Binary) else post_op
+
+
+def _as_f32(md: MemoryDesc) -> MemoryDesc:
+    wide = MemoryDesc(md.shape)
+    return wide if md.outer_strides is None else wide.with_format(md.tag)
+
+
+def through_f32(request: Request) -> Kernel:
+    """Other types by way of f32 copies, for every kind but the products, whose point is the narrow arithmetic."""
+    narrow = [name for name, md in request.mds.items() if request.op.tensor(name) and md.data_type != "f32"]
+    if not narrow or isinstance(request.op, Product) or request.attr.has_sum:
+        raise UnimplementedError("it covers only narrow types outside products, with no Sum post-op")
+    wide = choose(_widened(request))
+    recipe, values = Recipe(request), {}
+    for name, md in wide.mds.items():
+        if name not in narrow:
+            values[name] = recipe.argument(name, md)
+            continue
+        given = recipe.argument(name, request.mds[name].with_format(md.tag))
+        values[name] = recipe.temporary(md) if request.is_output(name) else recipe.converted(given, md)
+    recipe.add(wide, **values)
+    for name in filter(request.is_output, narrow):
+        recipe.copy(values[name], recipe[name])
+    return recipe.kernel(f"{wide.name}+f32")
+
+
+def _widened(request: Request) -> Request:
+    wide = request.with_mds({name: _as_f32(md) for name, md in request.mds.items() if request.op.tensor(name)})
+    if request.forward is None or request.hint is None:
+        return wide
+    forward = _widened(request.forward)
+    hint = choose(forward)
+    if hint.mds.get("workspace") != request.hint.mds.get("workspace"):
+        raise UnimplementedError("the forward pass does not write the workspace of an f32 kernel")
+    return evolve(wide, forward=forward, hint=hint)
+
+
+def bias_as_post_op(request: Request) -> Kernel:
+    """A matmul whose bias is more than one row."""
+    bias = request.mds.get("bias")
+    if bias is None or bias.data_type not in FLOATS or bias.size == bias.shape[-1] == request.mds["dst"].shape[-1]:
+        raise UnimplementedError("it covers only a float bias that is not one row")
+    name = "bias_" + max(request.mds, key=len)  # longer than any name in use
+    attr = evolve(request.attr, post_ops=(post_ops.Binary("add", bias, name), *request.attr.post_ops))
+    mds = {name if tensor == "bias" else tensor: md for tensor, md in request.mds.items()}
+    product, recipe = choose(evolve(request, mds=mds, attr=attr)), Recipe(request)
+    recipe.add(product, **{key: recipe.argument("bias" if key == name else key, md) for key, md in product.mds.items()})
+    return recipe.kernel(f"{product.name}+bias")
+
+
+def inner_product_as_matmul(request: Request) -> Kernel:
+    """An inner product with zero points, which only matmul takes."""
+    if not request.attr.zero_points:
+        raise UnimplementedError("it covers only zero points")
+    recipe = Recipe(request)
+    values: dict[str, Value] = {name: recipe[name] for name in request.mds}
+    (rows, columns), depth = request.mds["dst"].shape, math.prod(request.mds["src"].shape[1:])
+    values["src"] = recipe["src"].view(rows, depth)
+    values["weights"] = recipe["weights"].view(columns, depth).transposed(1, 0)
+    if "bias" in values:
+        values["bias"] = recipe["bias"].view(1, columns)
+    attr = evolve(request.attr, scales={name: mask << 1 for name, mask in request.attr.scales})
+    product = choose(Request(Matmul(), "forward_inference", {name: value.md for name, value in values.items()}, attr))
+    recipe.add(product, **values)
+    return recipe.kernel(f"matmul:{product.name}")
