@@ -86,7 +86,7 @@ class Slot:
                 f"expected the result of pd.pack({self.name!r}, ...), got other memory"
             )
         if not is_shared or memory.md != self.md:
-            found = memory.md.spelled(self.md.letters).format if is_shared else f"byte strides {value.strides}"
+            found = memory.md.spelled(self.md.letters).format if is_shared else _obstacle(value)
             mend = f"pdlib.Memory(pd.md({self.name!r}))" if self.is_output else f"pd.pack({self.name!r}, {self.name})"
             raise LayoutError(
                 f"{self.name}: expected {self.md.format}, got {found}, and bind never converts. "
@@ -146,6 +146,11 @@ def shared_buffers(request: Request, values: Mapping[str, Array | Memory]) -> li
                 raise LayoutError(f"{output}: expected memory of its own, got memory that overlaps {other}")
             shared.append(other)
     return shared
+
+
+def _obstacle(array: Array) -> str:
+    """Why oneDNN cannot work on the array's own memory."""
+    return f"byte strides {array.strides}" if array.flags.aligned else "an array at a misaligned address"
 
 
 def _repeats_elements(array: Array) -> bool:

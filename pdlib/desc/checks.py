@@ -14,6 +14,7 @@ Shape = tuple[int, ...]
 
 MAX_NDIM = 12
 MAX_DIM = 2**31 - 1
+MAX_NBYTES = 2**40
 _LARGEST_F32 = 3.4028234663852886e38
 
 
@@ -58,10 +59,13 @@ def as_shape(name: str, value: Any) -> Shape:
     """`value` as a shape that oneDNN can describe."""
     if not isinstance(value, tuple | list) or not 1 <= len(value) <= MAX_NDIM:
         raise ShapeError(f"{name}: expected a shape of 1 to {MAX_NDIM} sizes, got {value!r}")
-    return tuple(
+    shape = tuple(
         size if type(size) is int and 0 <= size <= MAX_DIM else integer(f"{name}[{axis}]", size)
         for axis, size in enumerate(value)
     )
+    if math.prod(filter(None, shape)) > MAX_NBYTES:
+        raise ShapeError(f"{name}: expected at most 2**40 bytes, got shape {shape}")
+    return shape
 
 
 def expect_ndim(name: str, shape: Shape, low: int, high: int) -> None:

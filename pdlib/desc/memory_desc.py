@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from attrs import field, frozen
 
-from pdlib.desc.checks import Shape, as_shape, axis_index, integer
+from pdlib.desc.checks import MAX_NBYTES, Shape, as_shape, axis_index, integer
 from pdlib.desc.dtypes import DTYPES, Array, type_name
 from pdlib.desc.picture import draw
 from pdlib.desc.tags import ABSTRACT, Blocks, Tag, parse_tag
@@ -18,8 +18,6 @@ from pdlib.errors import ArgumentError, LayoutError, ShapeError
 
 if TYPE_CHECKING:
     from pdlib.desc.engine import OpaqueLayout
-
-MAX_NBYTES = 2**40
 
 
 @frozen(init=False, repr=False)
@@ -66,7 +64,7 @@ class MemoryDesc:
         letters: str = "",
     ) -> None:
         itemsize = DTYPES[data_type].itemsize
-        if math.prod(max(size, 1) for size in shape) * itemsize > MAX_NBYTES:
+        if math.prod(filter(None, shape)) * itemsize > MAX_NBYTES:
             raise ShapeError(f"shape: expected at most 2**40 bytes, got {shape} of {data_type}")
         placement: object = opaque
         nbytes, padded = opaque.nbytes if opaque else 0, shape
@@ -197,9 +195,10 @@ class MemoryDesc:
 
     def transposed(self, axes: Sequence[int]) -> MemoryDesc:
         """The same memory with its axes in the order `axes`, as `np.transpose` takes them."""
-        axes = [axis_index("axes", axis, self.ndim) for axis in axes] if isinstance(axes, Iterable) else axes
-        if not isinstance(axes, list) or sorted(axes) != list(range(self.ndim)):
-            raise ShapeError(f"axes: expected each of the {self.ndim} axes once, got {axes!r}")
+        given = axes.tolist() if isinstance(axes, np.ndarray) else axes
+        axes = [axis_index("axes", axis, self.ndim) for axis in given] if isinstance(given, Sequence) else []
+        if sorted(axes) != list(range(self.ndim)):
+            raise ShapeError(f"axes: expected each of the {self.ndim} axes once, got {given!r}")
         shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.element_strides))
         if self.blocks:
             blocks = tuple((axes.index(axis), size) for axis, size in self.blocks)

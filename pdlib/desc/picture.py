@@ -35,11 +35,12 @@ def content_at(md: MemoryDesc, offset: int) -> Content:
 
 def draw(md: MemoryDesc) -> str:
     """The picture of `md`. Of a large tensor it shows the first and the last rows."""
-    lines, cells, right = [f"{md.shape} {md.data_type} in {md.format}: {md.nbytes:,} bytes"], [], 0
+    lines = [f"{md.shape} {md.data_type} in {md.format}: {md.nbytes:,} bytes"]
+    cells: list[str] = []
     if md.outer_strides is None or not md.size:
         reason = "Not chosen yet" if md.is_any else "Only its kernel knows this layout" if md.opaque else "No elements"
         lines.append(f"{reason}: there is nothing to draw.")
-        rows = 0
+        right = rows = 0
     else:
         cells, right, rows = _grid(md)
         lines.append(f"Each cell shows its ({','.join(md.letters)}); colour follows {md.letters[_coloured_axis(md)]}.")

@@ -8,6 +8,7 @@ from pdlib.desc.attr import Attr
 from pdlib.desc.checks import Shape
 from pdlib.desc.op import Descs, Op, Pass, Shapes, Tensor, TensorLike
 from pdlib.desc.primitive_desc import PrimitiveDesc
+from pdlib.errors import ArgumentError
 
 
 @frozen
@@ -26,11 +27,15 @@ class Reorder(Op):
         """Any type converts to any other."""
 
     def scale_masks(self, name: str, mds: Descs) -> Collection[int]:
-        return range(2 ** mds[name].ndim)
+        # oneDNN misreads the scales unless their axes are neighbours.
+        ends = range(mds[name].ndim + 1)
+        return sorted({2**stop - 2**start for stop in ends for start in range(stop + 1)})
 
 
 class ReorderPD(PrimitiveDesc, op=Reorder):
     """`dst = src_scale * (src - src_zero_point) / dst_scale + dst_zero_point`, rounded and clamped to dst's type."""
 
     def __init__(self, src: TensorLike, dst: TensorLike | None = None, *, attr: Attr | None = None) -> None:
+        if isinstance(attr, Attr) and len({mask for _, mask in attr.scales} - {0}) > 1:
+            raise ArgumentError(f"scales: expected the same mask for src and dst, or 0, got {dict(attr.scales)}")
         self._describe(Reorder(), "forward_inference", attr, src=src, dst=dst)

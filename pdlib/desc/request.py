@@ -10,7 +10,7 @@ from typing import Any
 from attrs import evolve, field, frozen
 
 from pdlib.desc.attr import NO_ATTR, Attr
-from pdlib.desc.checks import Shape, expect_broadcast, one_of, with_ndim
+from pdlib.desc.checks import Shape, as_shape, expect_broadcast, one_of, with_ndim
 from pdlib.desc.dtypes import FLOATS, INT8
 from pdlib.desc.engine import Choice
 from pdlib.desc.memory_desc import MemoryDesc
@@ -103,7 +103,10 @@ def forward_request(op: Op, prop_kind: str, tensors: Mapping[str, Any], attr: At
         raise ArgumentError(f"{name}: expected a shape, an array or a MemoryDesc, got {tensors.get(name)}") from None
     for name in given.keys() & inferred.keys():
         _expect_shape(name, given, inferred[name])
-    mds = {name: given.get(name) or MemoryDesc(inferred[name], op.default_type(name, given)) for name in names}
+    mds = {
+        name: given.get(name) or MemoryDesc(as_shape(name, inferred[name]), op.default_type(name, given))
+        for name in names
+    }
     if attr.changes_values and "dst" in mds.keys() - given.keys() and mds["dst"].data_type == "s32":
         mds["dst"] = MemoryDesc(mds["dst"].shape)
     op.check(mds, prop_kind)

@@ -9,6 +9,8 @@ from pdlib.errors import LayoutError
 ABSTRACT = "abcdefghijkl"
 # Each family lists its letters in logical order; a tag may use any subset of one family.
 _FAMILIES = ("ncdhw", "goidhw", "tnc", "ldnc", "ldigo", "x")
+# oneDNN's header capitalises an axis without a block in these.
+_MISSPELT = {"OhwI24o": "Ohwi24o", "OhwI32o": "Ohwi32o", "gOhwI24o": "gOhwi24o", "gOhwI32o": "gOhwi32o"}
 
 Blocks = tuple[tuple[int, int], ...]
 
@@ -29,7 +31,7 @@ class Tag(NamedTuple):
 @lru_cache(maxsize=2048)
 def parse_tag(text: str) -> Tag:
     """Read a tag in any of oneDNN's spellings."""
-    parts = re.fullmatch(r"([a-zA-Z]{1,12})((?:[1-9][0-9]{0,3}[a-z]){0,12})", text)
+    parts = re.fullmatch(r"([a-zA-Z]{1,12})((?:[1-9][0-9]{0,3}[a-z]){0,12})", _MISSPELT.get(text, text))
     if parts:
         outer, blocks = parts[1].lower(), re.findall(r"(\d+)([a-z])", parts[2])
         capitals = {letter.lower() for letter in parts[1] if letter.isupper()}
