@@ -7,6 +7,9 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
+
+import pdlib
 
 ROOT = Path(__file__).parent.parent
 
@@ -47,3 +50,11 @@ def run_python(code, timeout=120, **environment):
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=os.environ | environment)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def header_directory():
+    """The folder with the C headers of the loaded oneDNN, or a skipped test."""
+    include = Path(pdlib.info().library).resolve().parent.parent / "include"
+    if not (include / "oneapi/dnnl/dnnl.h").exists():
+        pytest.skip("oneDNN's headers are not installed beside the library")
+    return include

@@ -1,0 +1,262 @@
+"""Seeded fuzzing: every outcome must be the right value or a pdlib error.
+
+`python -m tests.core.fuzz FIRST COUNT [KIND ...]` runs seeds in child processes under a cap on memory and time, and
+prints each failure. A result is right if it equals NumPy's (inner product, reorder and post-ops) or else the result
+with open formats and contiguous arrays, which each kind's own tests compare with a reference.
+"""
+
+import contextlib
+import pickle
+import random
+import signal
+import subprocess
+import sys
+import traceback
+import warnings
+
+import numpy as np
+
+import pdlib
+from pdlib import Attr, Memory, MemoryDesc, post_ops
+from tests.core import problems, reference
+from tests.support import ROOT, views
+
+MEMORY_CAP, SECONDS_A_CASE, LARGEST_RUN = 16 * 2**30, 60, 2**22
+GUARD = 0x5A
+JUNK = [
+    *(None, True, False, 0, 1, -1, 2, 7, 2**31 - 1, 2**31, 2**64, -(2**63), 10**400, 0.5, 1e39, float("nan"), np.inf),
+    *(
+        1j,
+        "",
+        "any",
+        "nchw",
+        "aB0b",
+        "AB9999a9999b",
+        "f64",
+        "same",
+        b"ab",
+        object(),
+        float,
+        np.floating,
+        {},
+        {"src": 1},
+    ),
+    *((), (0,), (-1, 2), (2, 2), [1, 1], (1.5, 2), (None, 1), (2**31, 1), (2**30,) * 4, (1,) * 13, [[1, 2], [3]]),
+    *((2, 2**31 - 1), [(1, 1)], [(0, 2**31 - 1)], range(2), np.int64(2), np.float32(2), np.array(1.0), np.arange(3)),
+    *(np.zeros((2, 2), np.float32), np.zeros((2, 2), ">f4"), np.zeros(2, object), np.zeros((0, 3), np.float32)),
+    *(np.broadcast_to(np.float32(1), (2**20,) * 3), MemoryDesc((3,)), MemoryDesc((2, 2), "s32", "ba"), Attr()),
+    *(Attr(scales={"src": 0}), Attr(zero_points={"dst": 0}), Attr(post_ops=[post_ops.Sum()]), Attr(fpmath_mode="any")),
+]
+
+
+def note(*what):
+    """Say what is about to happen, so that a crash can be traced to it."""
+    print("  ", *what, flush=True)
+
+
+def fuzz_values(r):
+    """Junk in the constructors and methods of MemoryDesc, Memory, Attr and the post-ops."""
+    md = problems.draw_layout(r, MemoryDesc(problems.draw_shape(r, r.randint(1, 5))))
+    array = np.zeros(md.shape, md.dtype)
+    function, *arguments = r.choice(
+        [
+            (MemoryDesc, md.shape, "f32", "any"),
+            (lambda shape, strides: MemoryDesc(shape, strides=strides), (2, 2), (4, 1)),
+            (MemoryDesc.from_array, array, None),
+            (md.matches, "ab"),
+            (md.with_format, "ab"),
+            (md.transposed, (1, 0)),
+            (Memory, md),
+            (Memory.from_array, array, None),
+            (Memory.from_array(array).reorder, md),
+            (lambda value: Attr(**{r.choice(("post_ops", "scales", "zero_points", "fpmath_mode")): value}), ()),
+            (lambda name, mask: Attr(scales=[(name, mask)]), "src", 0),
+            (post_ops.Eltwise, "clip", 0, 1),
+            (post_ops.Binary, "add", md, "operand"),
+            (post_ops.Sum, 1.0),
+        ]
+    )
+    arguments[r.randrange(len(arguments))] = r.choice(JUNK)
+    note(function, describe(arguments))
+    result = function(*arguments)
+    if isinstance(result, MemoryDesc | Attr):
+        assert {result} == {pickle.loads(pickle.dumps(result))}
+    if isinstance(result, MemoryDesc):
+        assert len(result.to_svg()) < 100_000
+
+
+def fuzz_constructor(r, rng, kind):
+    """Junk in one argument of a descriptor. If it is taken, the primitive must run."""
+    make, arguments = problems.draw_problem(r, kind)
+    if r.random() < 0.2 and problems.backward_classes(kind):
+        make, arguments = r.choice(problems.backward_classes(kind)), {"hint": make(**arguments)}
+        arguments |= dict.fromkeys(r.sample(("src", "diff_src", "diff_dst", "diff_weights"), r.randint(0, 1)))
+    arguments[r.choice([*arguments, "attr", "dst"][: -1 if kind == "Rnn" else None])] = r.choice(JUNK)
+    note(make.__name__, describe(arguments))
+    pd = make(**arguments)
+    assert pd.impl in str(pd)
+    if pd.is_fwd and max(md.nbytes for md in (pd.inputs | pd.outputs).values()) < LARGEST_RUN:
+        results = pd.create_primitive().execute(**draw_inputs(rng, pd))
+        assert {name: memory.md for name, memory in results.items()} == pd.outputs
+
+
+def fuzz_call(r, rng, kind):
+    """Junk in one argument of execute or bind."""
+    make, arguments = problems.draw_problem(r, kind)
+    pd = make(**arguments)
+    given = {name: Memory(md) for name, md in (pd.inputs | pd.outputs).items()}
+    name = r.choice([*given, "unknown"])
+    given[name] = r.choice(r.choice([JUNK, list(given.values())]))
+    note(make.__name__, describe(arguments), name, describe(given[name]))
+    primitive = pd.create_primitive()
+    primitive.execute(**given) if r.random() < 0.5 else primitive.bind(**given)()
+    assert np.size(given[name]) == pd.md(name).size
+
+
+def fuzz_layouts(r, rng, kind):
+    """Pinned formats, other kernels, views and post-ops must leave the values as they are, in every pass."""
+    make, arguments = problems.draw_problem(r, kind)
+    note(make.__name__, describe(arguments))
+    plain = make(**arguments)
+    chain = problems.draw_post_ops(r, plain.md("dst")) if r.random() < 0.3 and _all_f32(plain) and kind != "Rnn" else []
+    pins = draw_pins(r, plain, [name for name in (*arguments, "dst") if name in plain.request.mds])
+    if "srcs" in arguments:
+        pins["srcs"] = [problems.draw_layout(r, md) for md in arguments["srcs"]]
+    note("pins", pins, chain)
+    pinned = draw_kernel(r, make(**arguments | pins, attr=Attr(post_ops=chain)))
+    inputs = draw_inputs(rng, pinned)
+    expected = plain.create_primitive().execute(**{name: inputs[name] for name in plain.inputs})
+    truth = dict(expected)
+    if kind == "InnerProduct" and _all_f32(plain):
+        truth["dst"] = reference.inner_product(**inputs)
+    if kind == "Reorder" and plain.md("src").dtype == plain.md("dst").dtype:
+        truth["dst"] = inputs["src"]
+    if chain:
+        truth["dst"] = reference.after_post_ops(truth["dst"], chain, inputs)
+    results = run_somehow(r, pinned, inputs)
+    compare(results, truth, exact=kind == "Reorder" and not chain)
+    if not chain and plain.prop_kind == "forward_training" and _all_f32(plain) and problems.backward_classes(kind):
+        backward = r.choice(problems.backward_classes(kind))
+        plain = backward(plain)
+        pins = draw_pins(r, plain, plain.request.mds)
+        note(backward.__name__, pins)
+        pinned = draw_kernel(r, backward(pinned, **pins))
+        inputs = draw_inputs(rng, plain) | inputs
+        expected = plain.create_primitive().execute(**{name: (inputs | expected)[name] for name in plain.inputs})
+        compare(run_somehow(r, pinned, {name: (inputs | results)[name] for name in pinned.inputs}), expected)
+
+
+def draw_pins(r, pd, names):
+    return {name: problems.draw_layout(r, pd.md(name)) for name in names if r.random() < 0.5}
+
+
+def draw_kernel(r, pd):
+    pd = r.choice([pd, *pd.alternatives()]) if r.random() < 0.3 else pd
+    note("kernel", pd.impl)
+    return pd
+
+
+def draw_inputs(rng, pd):
+    mds = pd.inputs | ({"dst": pd.md("dst")} if pd.attr.has_sum else {})
+    return {name: problems.draw_values(rng, name, md) for name, md in mds.items() if name != "workspace"}
+
+
+def run_somehow(r, pd, inputs):
+    """Through bind or execute, on views or on memory whose surroundings and gaps must stay as they are."""
+    binds, given, guarded = r.random() < 0.4, {}, []
+    for name, md in (pd.inputs | pd.outputs).items():
+        value = inputs.get(name)
+        if name == "workspace":
+            given |= {name: value} if value else {}
+        elif binds and name in pd.inputs and md.data_type == "s8":
+            given[name] = pd.pack(name, value)
+        elif md.is_plain and md.size and (binds or r.random() < 0.5):
+            block = np.full(md.nbytes + 512, GUARD, np.uint8)
+            start, strides = (
+                256 + md.dtype.itemsize * r.randrange(4),
+                np.multiply(md.element_strides, md.dtype.itemsize),
+            )
+            given[name] = np.ndarray(md.shape, md.dtype, block, start, strides)
+            given[name][...] = np.asarray(value) if value is not None else 77
+            guarded.append((name, block, block.copy()))
+        elif value is not None and binds:
+            given[name] = Memory.from_array(value).reorder(md)
+        elif value is not None:
+            given[name] = r.choice(list(views(np.asarray(value)).values())[:-1])
+        elif binds:
+            given[name] = Memory(md)
+    untouched = {name: np.array(given[name]) for name, _, _ in guarded}
+    primitive = pd.create_primitive()
+    if binds:
+        (step := primitive.bind(**given))()
+    results = step.outputs if binds else primitive.execute(**given)
+    results = {name: memory if name == "workspace" else np.array(memory) for name, memory in results.items()}
+    for name, block, before in guarded:
+        if name in pd.outputs:
+            given[name][...] = untouched[name]
+        assert np.array_equal(block, before), f"bytes in or around {name} changed"
+    return results
+
+
+def compare(results, expected, exact=False):
+    for name in results.keys() - {"workspace"}:
+        actual, wanted, dtype = reference.f64(results[name]), reference.f64(expected[name]), results[name].dtype
+        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        tolerance = 1 if dtype.kind in "iu" else largest * (2e-4 if dtype == np.float32 else 2e-2)
+        np.testing.assert_allclose(actual, wanted, rtol=0, atol=0 if exact else tolerance, err_msg=name)
+
+
+def describe(value):
+    with np.printoptions(threshold=0, edgeitems=1):
+        return " ".join(repr(value).split())[:600]
+
+
+def _all_f32(pd):
+    return all(md.data_type == "f32" for md in pd.request.mds.values())
+
+
+def run_case(seed, kinds):
+    r, rng = random.Random(seed), np.random.default_rng(seed)
+    kind, style = r.choice(kinds), r.random()
+    with contextlib.suppress(pdlib.Error):
+        if style < 0.1:
+            fuzz_values(r)
+        else:
+            (fuzz_constructor if style < 0.3 else fuzz_call if style < 0.4 else fuzz_layouts)(r, rng, kind)
+        print("completed")
+
+
+def work(seeds, kinds):
+    import resource  # not on Windows, where the tests that start this are skipped
+
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    warnings.simplefilter("ignore", pdlib.PerformanceWarning)
+    for seed in seeds:
+        print(f"seed {seed}", flush=True)
+        signal.alarm(SECONDS_A_CASE)
+        try:
+            run_case(seed, kinds)
+        except Exception:
+            print("FAILED", traceback.format_exc(limit=-2), flush=True)
+
+
+def supervise(first, count, kinds=problems.KINDS):
+    """The log of each case that failed or killed its process, and the number of cases that ran to their end."""
+    failures, completed, end = [], 0, first + count
+    while first < end:
+        code = f"from tests.core.fuzz import work; work(range({first}, {min(first + 500, end)}), {tuple(kinds)})"
+        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
+        logs = ("\n" + done.stdout).split("\nseed ")[1:]
+        assert logs, done.stderr
+        if done.returncode:
+            logs[-1] += f"FAILED: the process died with status {done.returncode}\n{done.stderr[-500:]}"
+        failures += [f"seed {log}" for log in logs if "FAILED" in log]
+        completed += sum(log.rstrip().endswith("completed") for log in logs)
+        first += len(logs)
+    return failures, completed
+
+
+if __name__ == "__main__":
+    found, finished = supervise(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:] or problems.KINDS)
+    print(*found, f"{len(found)} failures; {finished} cases ran to their end", sep="\n")
+    sys.exit(bool(found))

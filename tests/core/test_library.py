@@ -1,0 +1,89 @@
+"""Finding and loading libdnnl."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import pdlib
+from pdlib.cffi_build import library as loader
+from tests.support import run_python
+
+needs_compiler = pytest.mark.skipif(not shutil.which("cc") or sys.platform != "linux", reason="needs cc on Linux")
+
+
+def load_failure():
+    with pytest.raises(pdlib.LibraryError) as failure:
+        loader.library.__wrapped__()
+    return str(failure.value)
+
+
+def build(path, source, *options):
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", path, *options], input=source, text=True, check=True)
+    return str(path)
+
+
+def test_import_loads_nothing_and_first_use_reports_the_failure():
+    code = """
+        import pdlib
+        print(pdlib.MemoryDesc((2, 3), "f32", "ba").element_strides)
+        try:
+            pdlib.info()
+        except pdlib.LibraryError as error:
+            print(error)
+    """
+    printed = run_python(code, PDLIB_DNNL="/missing/libdnnl.so.3")
+    assert printed.startswith("(1, 2)\n")
+    assert "  /missing/libdnnl.so.3: " in printed
+    assert "pip install onednn-cpu-gomp" in printed
+
+
+def test_the_named_library_is_used(monkeypatch, tmp_path):
+    if not Path(pdlib.info().library).is_absolute():
+        pytest.skip("the system's loader found the library, so its path is unknown")
+    (tmp_path / "mine.so").symlink_to(pdlib.info().library)
+    monkeypatch.setenv("PDLIB_DNNL", str(tmp_path / "mine.so"))
+    assert loader.library.__wrapped__().path == str(tmp_path / "mine.so")
+
+
+def test_each_path_is_listed_once(monkeypatch):
+    monkeypatch.setattr(loader, "_candidates", lambda: ["/missing/one.so", "/missing/a/../one.so", "/missing/two.so"])
+    assert [line.split(":")[0].split("/")[-1] for line in load_failure().splitlines()[1:-1]] == ["one.so", "two.so"]
+
+
+@needs_compiler
+def test_onednn_2_is_refused_by_name(monkeypatch, tmp_path):
+    source = "static int version[8] = {2, 6, 3}; int *dnnl_version(void) { return version; }"
+    monkeypatch.setenv("PDLIB_DNNL", build(tmp_path / "libdnnl.so.2", source))
+    assert "this is oneDNN 2.6" in load_failure()
+
+
+@needs_compiler
+def test_another_library_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setenv("PDLIB_DNNL", build(tmp_path / "other.so", "int other;"))
+    assert "dnnl_version" in load_failure()
+
+
+@pytest.mark.parametrize(
+    ("symptom", "cure"),
+    [
+        ("libgomp.so.1: cannot open shared object file", "apt install libgomp1"),
+        ("libstdc++.so.6: version `CXXABI_1.3.15' not found", "newer libstdc++"),
+        ("libstdc++.so.6: version `GLIBCXX_3.4.32' not found", "newer libstdc++"),
+    ],
+)
+def test_known_failures_come_with_their_cure(monkeypatch, symptom, cure):
+    def fail(path):
+        raise OSError(symptom)
+
+    monkeypatch.setattr(loader, "_open", fail)
+    assert cure in load_failure().split("Cure: ")[1]
+
+
+def test_info():
+    info = pdlib.info()
+    assert info.version.startswith("3.")
+    assert "f32" in info.dtypes
+    assert [line.split()[0] for line in str(info).splitlines()] == ["library", "version", "isa", "threads", "dtypes"]
