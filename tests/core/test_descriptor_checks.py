@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from pdlib.desc.post_ops import Binary, Eltwise, Sum
 
 import pdlib
 from pdlib import ArgumentError, Attr, DTypeError, LayoutError, MemoryDesc, ShapeError
+from pdlib.desc.post_ops import Binary, Eltwise, Sum
 
 U8 = {"src": MemoryDesc((2, 3), "u8"), "weights": MemoryDesc((4, 3), "s8")}
 
