@@ -56,7 +56,8 @@ def _workspace_tag(request: Request, hint: Handle | None) -> Tag | None:
     if hint is None or request.forward is None or not faults.workspace_follows_layout(request):
         return None
     c = runtime().c
-    return from_c(c.dnnl_primitive_desc_query_md(hint.pointer, c.dnnl_query_src_md, 0), request.forward.mds["src"]).tag
+    c_md = c.dnnl_primitive_desc_query_md(hint.pointer, c.dnnl_query_exec_arg_md, c.DNNL_ARG_SRC)
+    return from_c(c_md, request.forward.mds["src"]).tag
 
 
 def _foreign_layout(request: Request) -> str:

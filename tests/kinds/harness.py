@@ -128,7 +128,7 @@ def check(rng, case, layout="any", data_type="f32", backward_layout=None):
                 values = inputs | dict(outputs) | {"diff_dst": diff_dst}
                 for backward_class in case.backward_classes if slopes and prop_kind == "forward_training" else ():
                     mds = backward_class(forward).request.mds
-                    pins = _pins(rng, {name: md for name, md in mds.items()}, backward_layout or layout)
+                    pins = _pins(rng, mds, backward_layout or layout)
                     for backward in _with_alternatives(backward_class(forward, **pins)):
                         for gradients in run(backward, values):
                             _compare_gradients(backward, gradients, slopes, tolerance)
