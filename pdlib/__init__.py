@@ -54,6 +54,7 @@ from pdlib.errors import (
 )
 from pdlib.graph.cache import plan_cache_info, set_plan_cache_size
 from pdlib.graph.plan import Plan, compile
+from pdlib.nn.quantize import quantize
 
 __all__ = [
     "ArgumentError",
@@ -118,6 +119,7 @@ __all__ = [
     "numpy_kernel",
     "plan_cache_info",
     "post_ops",
+    "quantize",
     "register_implementation",
     "set_num_threads",
     "set_plan_cache_size",

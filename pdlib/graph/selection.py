@@ -32,6 +32,8 @@ def _preferences(request: Request, held: Descs) -> Iterator[Descs]:
     data = {name: md for name, md in request.mds.items() if roles.get(name, "data") == "data"}
     if request.kind in _WINDOWED:
         yield {name: md.channels_last() for name, md in data.items()}
+    elif request.kind == "reorder":
+        yield {"src": held.get("src", data["src"]), "dst": data["dst"].channels_last()}  # int8 for the next product
     elif request.kind in _PRODUCTS:
         plain = {name: md.plain() for name, md in data.items()}
         factors = {name: md for name, md in held.items() if name in ("src", "weights") and md.is_plain}

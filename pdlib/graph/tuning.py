@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from pdlib.cpu import faults
 from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.program import Runner, allocate
 from pdlib.cpu.threads import get_num_threads, using_threads
@@ -47,7 +48,7 @@ def _fastest(default: PrimitiveDesc) -> tuple[PrimitiveDesc, list[str]]:
         with using_threads(threads, exactly=True):
             first = PrimitiveDesc.from_request(default.request)
             for pd in (first, *first.alternatives()):
-                if not pd.choice.is_slow:
+                if not pd.choice.is_slow and _may_saturate(pd) <= _may_saturate(default):
                     candidates[f"{pd.impl} on {threads} thread{'s' * (threads > 1)}"] = pd
     timers = {name: _Timer(pd) for name, pd in candidates.items()}
     best = dict.fromkeys(candidates, np.inf)
@@ -59,6 +60,10 @@ def _fastest(default: PrimitiveDesc) -> tuple[PrimitiveDesc, list[str]]:
     if best[winner] > _CLEAR_WIN * usual:
         return default, [f"tuned: the default holds at {usual * 1e6:.1f} µs among {len(best) - 1} candidates"]
     return candidates[winner], [f"tuned: {winner}, {best[winner] * 1e6:.1f} µs against {usual * 1e6:.1f} by default"]
+
+
+def _may_saturate(pd: PrimitiveDesc) -> bool:
+    return faults.int8_weights_check(pd.request, pd.impl) is not None
 
 
 class _Timer:

@@ -1,0 +1,55 @@
+"""Measures the range of the values that reach each linear and convolution layer."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from pdlib.desc.dtypes import Array
+from pdlib.errors import ArgumentError
+from pdlib.graph import fusion, ops
+from pdlib.graph.constants import Stored
+from pdlib.graph.node import ordered
+from pdlib.graph.plan import Plan, call_signature
+from pdlib.graph.quantization import weights_of
+from pdlib.graph.trace import Ranges, Trace, active
+from pdlib.graph.traced import Traced, value_of
+from pdlib.graph.tree import map_leaves
+
+
+def calibrate(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Ranges:
+    """For the weights of each product in `function`, the range of its source over `calls`, zero included."""
+    ranges: Ranges = {}
+    plans: dict[Hashable, tuple[Plan, list[Stored]]] = {}
+    for arguments in calls:
+        form, arrays = call_signature(arguments, {})
+        if form not in plans:
+            plans = {form: _observer(function, form)}
+        plan, keys = plans[form]
+        for key, (low, high) in zip(keys, plan.run(arrays), strict=True):
+            if not np.isfinite([low, high]).all():
+                raise ArgumentError(f"samples: expected finite values at every layer, got a range of [{low}, {high}]")
+            known_low, known_high = ranges.get(key, (0.0, 0.0))
+            ranges[key] = min(known_low, float(low)), max(known_high, float(high))
+    if not plans:
+        raise ArgumentError("samples: expected at least one batch, got none")
+    return ranges
+
+
+def _observer(function: Callable[..., Any], form: Hashable) -> tuple[Plan, list[Stored]]:
+    keys: list[Stored] = []
+
+    def ranges_of_sources(*arguments: Any) -> list[Traced]:
+        results: list[Any] = []
+        map_leaves(lambda result: results.append(value_of(result)), function(*arguments))
+        active().ranges.clear()  # a model that is already quantised is observed in f32
+        fusion.fold_constants(results)
+        products = [(key, node.inputs["src"]) for node in ordered(results) if (key := weights_of(node))]
+        keys.extend(key for key, _ in products)
+        return [Traced(ops.on_host(_extremes, (2,), source)) for _, source in products]
+
+    return Plan(ranges_of_sources, form, Trace()), keys
+
+
+def _extremes(out: Array, values: Array) -> None:
+    out[:] = values.min(initial=0), values.max(initial=0)
