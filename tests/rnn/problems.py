@@ -1,8 +1,11 @@
 """Random RNN problems, and the checks that a descriptor solves them."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
+from ml_dtypes import bfloat16
 
 import pdlib
 from tests.rnn import reference
@@ -121,3 +124,39 @@ def check_backward(rng, task, fwd, tolerance=5e-5, **pins):
             gradient = result[f"diff_{name}"]
             error = abs((gradient * along).sum() - expected)
             assert error <= tolerance * max(np.linalg.norm(gradient), 1), f"diff_{name} of {bwd!r}: {error}"
+
+
+def each_optional_tensor():
+    """For each cell: no optional tensor, each alone, all but each, and all."""
+    for cell in GATES:
+        names = EVERYTHING if cell == "lstm" else ("bias", "src_iter", "dst_iter")
+        for tensors in [(), names, *((name,) for name in names), *(set(names) - {name} for name in names)]:
+            yield pytest.param(cell, tensors, id="-".join([cell, *sorted(tensors)]))
+
+
+def each_cell_and_direction():
+    """With one layer and, where oneDNN stacks them, with three."""
+    cells = [("vanilla_rnn", activation) for activation in reference.ACTIVATIONS]
+    for cell, activation in cells + [(cell, None) for cell in GATES if cell != "vanilla_rnn"]:
+        stacks = [("left2right", 1)] if "augru" in cell else itertools.product(DIRECTIONS, (1, 3))
+        yield from ((cell, activation, direction, layers) for direction, layers in stacks)
+
+
+def random_pins(rng, task, backward=False):
+    """Some tensors, or their gradients, pinned to a plain layout that is not always the library's choice."""
+    tags = {"src_layer": "ntc", "dst_layer": "ntc", "attention": "ntc"}
+    tags |= {"weights_layer": "ldigo", "weights_iter": "ldigo", "weights_projection": "ldio"}
+    pins = {name: task.pin(name, tag) for name, tag in tags.items() if name in (*task.inputs, "dst_layer")}
+    if backward:
+        read = {name: md.with_format(tags[name].replace("igo", "goi").replace("io", "oi")) for name, md in pins.items()}
+        pins = read | {f"diff_{name}": md for name, md in pins.items()}
+    return {name: md for name, md in pins.items() if rng.random() < 0.2}
+
+
+def in_bf16(task):
+    """`task` with its data and weight matrices in bf16, or a skip on a CPU without it."""
+    if "bf16" not in pdlib.info().dtypes:
+        pytest.skip("this CPU has no bf16")
+    stays = ("bias", "weights_peephole", "src_iter_c")
+    inputs = {name: value if name in stays else value.astype(bfloat16) for name, value in task.inputs.items()}
+    return Problem(task.options, inputs, task.removed)

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 from attrs import evolve
 
+from pdlib.cpu import faults
 from pdlib.cpu.c_memory_desc import Packed
 from pdlib.cpu.composed.rnn_chunks import in_chunks
 from pdlib.cpu.composed.rnn_complete import with_every_tensor
@@ -15,11 +16,13 @@ from pdlib.cpu.kernel import Kernel, Places, with_pinned_layouts
 from pdlib.cpu.native import native_kernels
 from pdlib.cpu.program import Program, aligned
 from pdlib.cpu.runtime import runtime
+from pdlib.cpu.threads import get_num_threads
 from pdlib.desc.attr import NO_ATTR
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.desc.rnn import Rnn
 from pdlib.desc.rnn_layouts import plain_form, usual_form
+from pdlib.desc.tags import parse_tag
 from pdlib.errors import UnimplementedError
 
 _MATRICES = ("weights_layer", "weights_iter", "weights_projection")
@@ -27,6 +30,8 @@ _MATRICES = ("weights_layer", "weights_iter", "weights_projection")
 
 def rnn_kernels(request: Request) -> Iterator[Kernel]:
     """The kernels for an RNN request. Where one has another layout than the request pins, the engine reorders."""
+    if reason := faults.request_fault(request):
+        raise UnimplementedError(reason)
     return with_every_tensor(request, lambda full: in_chunks(full, _sound_kernels))
 
 
@@ -38,7 +43,8 @@ def _sound_kernels(request: Request) -> Iterator[Kernel]:
         _check_projection(request)
         if _has_wrong_gru_gradients(request):
             return iter([_converting(gru_backward_kernel(request), request)])
-    return (_converting(kernel, request) for kernel in _kernels_for_weights(_sound_request(request)))
+    kernels = _kernels_for_weights(_sound_request(request))
+    return (_converting(_with_spare_scratch(kernel, request), request) for kernel in kernels)
 
 
 def _has_wrong_gru_gradients(request: Request) -> bool:
@@ -69,7 +75,7 @@ def _sound_request(request: Request) -> Request:
 def _sound_md(request: Request, name: str) -> MemoryDesc:
     """The type and layout in which oneDNN gets the tensor `name`."""
     md = request.mds[name]
-    # Its gradients are always f32, and its bf16 projection is wrong. Bias and cell states in f32 need not agree.
+    # Its gradients are always f32, it wants one type for both cell states, and its bf16 projection is wrong.
     is_f32_only = name.startswith("diff_") or name.endswith(("bias", "peephole", "_c"))
     if md.data_type == "bf16" and (is_f32_only or "weights_projection" in request.mds):
         return MemoryDesc(md.shape)
@@ -97,23 +103,42 @@ def _kernels_for_weights(request: Request) -> Iterator[Kernel]:
     return native_kernels(request.with_mds(plain))
 
 
+def _with_spare_scratch(kernel: Kernel, request: Request) -> Kernel:
+    """The brgemm GRU kernel ends its scratch with a list of blocks for each thread, and uses twice what it asks for."""
+    if cast(Rnn, request.op).cell != "gru" or "brgemm" not in kernel.name:
+        return kernel
+    *_, channels, _, hidden = request.mds["weights_layer"].shape
+    spare = get_num_threads() * (max(channels, hidden) // 32 + 2) * 64  # blocks of 32 or more, 64 bytes for each
+
+    def emit(program: Program, at: Places) -> None:
+        kernel.emit(program, at)  # unlike `program.add`, this keeps the kernel's scratch, so the spare part follows it
+        program.scratch(spare)
+
+    return evolve(kernel, emit=emit)
+
+
 def _converting(kernel: Kernel, request: Request) -> Kernel:
-    """`kernel` with the types of `request`."""
+    """`kernel`, between conversions where it wants other types than `request` has."""
     mds = {name: _named(md, request) for name, md in kernel.mds.items()}
     converted = {
         name: usual_form(request, name) if md.is_any else md
         for name, md in request.mds.items()
         if md.dtype != mds[name].dtype
     }
-    return with_pinned_layouts(evolve(kernel, mds=mds), request.unpinned().with_mds(converted))
+    converting = with_pinned_layouts(evolve(kernel, mds=mds), request.unpinned().with_mds(converted))
+    return evolve(converting, name=f"{kernel.name}+convert" if converted else kernel.name)
 
 
 def _named(md: MemoryDesc, request: Request) -> MemoryDesc:
-    """`md` with a name that tells one packing from another."""
-    if not isinstance(md.opaque, Packed) or not md.opaque.threads:
+    """`md` with a name that tells one packing from another, in the letters of RNN weights."""
+    if not isinstance(md.opaque, Packed):
         return md
     steps, batch, _ = request.mds["src_layer"].shape
-    return evolve(md.opaque, name=f"packed(T={steps}, N={batch}, threads={md.opaque.threads})").md
+    if md.opaque.threads:
+        return evolve(md.opaque, name=f"packed(T={steps}, N={batch}, threads={md.opaque.threads})").md
+    tag, plus, extra = md.opaque.name.partition("+")
+    spelled = parse_tag(tag)._replace(letters="ldigo" if md.ndim == 5 else "ldio")
+    return evolve(md.opaque, name=f"{spelled}{plus}{extra}").md
 
 
 def _summed_in_f32(request: Request) -> Iterator[Kernel]:

@@ -18,7 +18,7 @@ _FEWEST_STEPS = 16
 
 
 def in_chunks(request: Request, offer: Offer) -> Iterator[Kernel]:
-    """The kernels that `offer` has for `request`, which has all its states, run on a bounded number of steps at once."""
+    """The kernels that `offer` has for `request`, which has all its states, in runs of a bounded length."""
     steps, batch, _ = request.mds["src_layer"].shape
     layers, directions, channels, gates, hidden = request.mds["weights_layer"].shape
     length = max(_CHUNK_ELEMENTS // (layers * batch * (channels + gates * hidden)), _FEWEST_STEPS)

@@ -29,6 +29,7 @@ def gru_backward_kernel(request: Request) -> Kernel:
     return Kernel("pdlib:gru", mds, emit)
 
 
+@np.errstate(all="ignore")  # as in oneDNN, inf and NaN arise without a warning
 def _backward(op: Rnn, tensors: Arrays) -> None:
     x, size = tensors["src_layer"], tensors["src_iter"].shape[-1]
     attention = tensors.get("attention", np.zeros((len(x), 1, 1), np.float32))
