@@ -195,7 +195,7 @@ class MemoryDesc:
 
     def transposed(self, axes: Sequence[int]) -> MemoryDesc:
         """The same memory with its axes in the order `axes`, as `np.transpose` takes them."""
-        given = axes.tolist() if isinstance(axes, np.ndarray) else axes
+        given = axes.tolist() if isinstance(axes, np.ndarray) and axes.size == self.ndim else axes
         axes = [axis_index("axes", axis, self.ndim) for axis in given] if isinstance(given, Sequence) else []
         if sorted(axes) != list(range(self.ndim)):
             raise ShapeError(f"axes: expected each of the {self.ndim} axes once, got {given!r}")

@@ -23,6 +23,9 @@ from tests.support import ROOT, views
 
 MEMORY_CAP, SECONDS_A_CASE, LARGEST_RUN = 16 * 2**30, 60, 2**22
 GUARD = 0x5A
+# Not LibraryError, which means that a request got past pdlib's checks and failed in C.
+REFUSALS = (pdlib.ArgumentError, pdlib.DTypeError, pdlib.LayoutError, pdlib.ShapeError, pdlib.UnimplementedError)
+PRODUCTS = ("InnerProduct", "Matmul", "Convolution", "Deconvolution")
 JUNK = [
     *(None, True, False, 0, 1, -1, 2, 7, 2**31 - 1, 2**31, 2**64, -(2**63), 10**400, 0.5, 1e39, float("nan"), np.inf),
     *(
@@ -54,7 +57,7 @@ def note(*what):
     print("  ", *what, flush=True)
 
 
-def fuzz_values(r):
+def fuzz_values(r, rng, kind):
     """Junk in the constructors and methods of MemoryDesc, Memory, Attr and the post-ops."""
     md = problems.draw_layout(r, MemoryDesc(problems.draw_shape(r, r.randint(1, 5))))
     array = np.zeros(md.shape, md.dtype)
@@ -146,6 +149,33 @@ def fuzz_layouts(r, rng, kind):
         compare(run_somehow(r, pinned, {name: (inputs | results)[name] for name in pinned.inputs}), expected)
 
 
+def fuzz_quantisation(r, rng, kind):
+    """An int8 product with scales and zero points must equal the f32 product of the values that they stand for."""
+    make, arguments = problems.draw_problem(r, kind)
+    types = {"src": r.choice(("u8", "s8")), "weights": "s8"}
+    floats = make(**arguments | {name: arguments[name].shape for name in types})
+    masks = {"src": 0, "weights": r.choice((0, floats.request.op.output_channel_mask(floats.request.mds))), "dst": 0}
+    attr = Attr(
+        scales={name: mask for name, mask in masks.items() if r.random() < 0.6},
+        zero_points={name: 0 for name in types if r.random() < 0.25},
+    )
+    arguments |= {name: MemoryDesc(arguments[name].shape, dtype) for name, dtype in types.items()}
+    note(make.__name__, describe(arguments), attr)
+    pd = draw_kernel(r, make(**arguments, dst=floats.md("dst").shape, attr=attr))
+    inputs = draw_inputs(rng, pd)
+    inputs |= {f"{name}_zero_point": rng.integers(1, 9, 1, np.int32) for name, _ in attr.zero_points}
+    inputs |= {f"{name}_scale": np.abs(inputs[f"{name}_scale"]) + 1 for name, _ in attr.scales}
+    values = {name: inputs[name] for name in floats.inputs}
+    for name in types:
+        scale = inputs.get(f"{name}_scale", np.ones(1))
+        along = [
+            size if scale.size > 1 and masks[name] >> axis & 1 else 1 for axis, size in enumerate(pd.md(name).shape)
+        ]
+        values[name] = np.float32((inputs[name] - inputs.get(f"{name}_zero_point", 0)) * scale.reshape(along))
+    expected = np.asarray(floats.create_primitive().execute(**values)["dst"]) / inputs.get("dst_scale", 1)
+    compare(run_somehow(r, pd, inputs), {"dst": expected})
+
+
 def draw_pins(r, pd, names):
     return {name: problems.draw_layout(r, pd.md(name)) for name in names if r.random() < 0.5}
 
@@ -217,12 +247,12 @@ def _all_f32(pd):
 
 def run_case(seed, kinds):
     r, rng = random.Random(seed), np.random.default_rng(seed)
-    kind, style = r.choice(kinds), r.random()
-    with contextlib.suppress(pdlib.Error):
-        if style < 0.1:
-            fuzz_values(r)
-        else:
-            (fuzz_constructor if style < 0.3 else fuzz_call if style < 0.4 else fuzz_layouts)(r, rng, kind)
+    kind = r.choice(kinds)
+    fuzzers = {fuzz_values: 1, fuzz_constructor: 2, fuzz_call: 1, fuzz_layouts: 6}
+    fuzzers[fuzz_quantisation] = 3 * (kind in PRODUCTS)
+    (fuzzer,) = r.choices(list(fuzzers), fuzzers.values())
+    with contextlib.suppress(*REFUSALS):
+        fuzzer(r, rng, kind)
         print("completed")
 
 
@@ -238,6 +268,7 @@ def work(seeds, kinds):
             run_case(seed, kinds)
         except Exception:
             print("FAILED", traceback.format_exc(limit=-2), flush=True)
+            return  # the heap may be damaged or used up, so the next case gets a new process
 
 
 def supervise(first, count, kinds=problems.KINDS):

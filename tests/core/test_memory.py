@@ -125,7 +125,9 @@ def test_reorder_rounds_to_even_and_clamps(target):
     assert reorder(values, MemoryDesc((7,), target)).tolist() == values.round().clip(limits.min, limits.max).tolist()
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 64), (2, 19, 3, 5), (17, 33, 2), (2, 3) * 4, (257, 263)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (8, 8), (64, 64), (2, 19, 3, 5), (17, 33, 2), (2, 3) * 4, (257, 263)], ids=str
+)
 @pytest.mark.filterwarnings("ignore::pdlib.PerformanceWarning")
 def test_s32_is_copied_exactly(rng, shape):
     values = rng.integers(-(2**31), 2**31, shape, np.int32)
