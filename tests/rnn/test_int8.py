@@ -118,9 +118,18 @@ def test_chunks_change_nothing(rng, monkeypatch, cell, u8_state):
         assert_close(results[name], whole, name=name)
 
 
+@pytest.mark.parametrize(("created", "packed"), [(1, 16), (2, 16), (16, 1)])
+def test_weights_packed_after_the_thread_count_changed(rng, created, packed):
+    task = problem(rng, N=130, C=200, H=64)
+    pdlib.set_num_threads(created)
+    pd, inputs = quantized(task)
+    pdlib.set_num_threads(packed)
+    check(task, pd, inputs, 0.03)
+
+
 def test_a_gru_on_many_threads_stays_inside_its_scratch(rng):
-    pdlib.set_num_threads(8)
-    pd, inputs = quantized(problem(rng, "gru", N=130))
+    pdlib.set_num_threads(5)
+    pd, inputs = quantized(problem(rng, "gru", N=130, H=32))
     memories = {name: pd.pack(name, value) for name, value in inputs.items()} | poisoned(pd)
     program = Program()
     program.add(pd.choice, {name: Ref(Buffer(memory._data)) for name, memory in memories.items()})
