@@ -38,6 +38,7 @@ from pdlib.desc.reorder import ReorderPD
 from pdlib.desc.request import Request
 from pdlib.desc.resampling import ResamplingBwdPD, ResamplingFwdPD
 from pdlib.desc.rnn_pd import RnnBwdPD, RnnFwdPD
+from pdlib.desc.rnn_quantization import RnnQuantization
 from pdlib.desc.shuffle import ShuffleBwdPD, ShuffleFwdPD
 from pdlib.desc.softmax import SoftmaxBwdPD, SoftmaxFwdPD
 from pdlib.desc.variadic import ConcatPD, SumPD
@@ -102,6 +103,7 @@ __all__ = [
     "ResamplingFwdPD",
     "RnnBwdPD",
     "RnnFwdPD",
+    "RnnQuantization",
     "ShapeError",
     "ShuffleBwdPD",
     "ShuffleFwdPD",
