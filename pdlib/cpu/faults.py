@@ -5,9 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from pdlib.cpu.runtime import runtime
+from pdlib.desc.convolution import Convolution, Deconvolution
 from pdlib.desc.dtypes import INT8, Array
 from pdlib.desc.lrn import Lrn
 from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.op import Descs
 from pdlib.desc.pooling import Pooling
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
@@ -26,6 +28,8 @@ def request_fault(request: Request) -> str:
     if request.kind == "group_normalization" and request.mds["src"].ndim == 2:
         return "it overruns its buffers in a group norm without spatial axes"
     op, forward = request.op, (request.forward or request).mds
+    if isinstance(op, Deconvolution) and request.data_type in INT8 and min(op.window.after) < 0:
+        return "in int8, it leaves garbage where the output padding reaches past the last tap"
     if isinstance(op, Lrn) and op.local_size % 2 == 0:
         return "its window of an even size matches no framework's"
     if isinstance(op, Pooling) and op.has_partial_divisor(forward["src"].shape[2:]):
@@ -43,35 +47,81 @@ def _has_empty_window(op: Pooling, sizes: tuple[int, ...]) -> bool:
 
 
 def kernel_fault(request: Request, kernel_name: str) -> str:
-    """Why oneDNN's kernel `kernel_name` must be passed over for `request`, or an empty string."""
-    if request.prop_kind == "backward_weights" and "jit_1x1" in kernel_name and _is_narrow_and_strided(request):
+    """Why oneDNN's kernel `kernel_name` must be passed over, or an empty string. `request` has the kernel's layouts."""
+    is_brgemm_avx2 = "brg" in kernel_name and "avx2" in kernel_name
+    if is_brgemm_avx2 and request.attr.operands and (request.attr.has_sum or request.data_type in INT8):
+        return "it misreads the operands of post-ops in the last, partial vector"
+    # A gradient has its tensor's shape, so the checks name the tensor in every pass.
+    mds = {name.removeprefix("diff_"): md for name, md in request.mds.items()}
+    check = _KERNEL_FAULTS.get(request.kind)
+    return check(request, mds, kernel_name) if check else ""
+
+
+def _convolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    assert isinstance(request.op, Convolution)
+    window, src, dst = request.op.window, mds["src"].shape, mds["dst"].shape
+    if request.prop_kind != "backward_weights":
+        return ""
+    if "jit_1x1" in kernel_name and min(src[1], dst[1]) < 16 and max(window.strides) > 1:
         return "it corrupts the heap when a strided 1x1 convolution has few channels"
-    if request.kind == "prelu" and not request.is_fwd and "ref" in kernel_name:
-        return "it mixes up the elements of weights that broadcast along some axes only"
-    if request.kind == "prelu" and not _has_usual_order(request.mds["src"]):
-        return "it takes any order of axes for one of the usual ones"
-    if request.kind == "pooling" and request.attr.operands and "jit" in kernel_name and _is_channels_first(request):
-        return "it transposes the data, but not the operands of post-ops"
-    if request.kind == "inner_product" and "matmul" in kernel_name and request.mds[_weights(request)].shape[0] == 1:
-        return "with one output channel, it may order the weights otherwise than the source"
+    image = (src if request.kind == "convolution" else dst)[2:]
+    is_short = [size < extent for size, extent in zip(image, window.extents, strict=True)]
+    if ("jit_bf16" in kernel_name and any(is_short)) or ("jit:" in kernel_name and len(image) == 3 and is_short[0]):
+        return "it miscounts the padding where the kernel is longer than the image"
     return ""
 
 
-def _weights(request: Request) -> str:
-    return "weights" if "weights" in request.mds else "diff_weights"
+def _deconvolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    if request.data_type in INT8 and "brgconv_strided" in kernel_name:
+        return "it compensates int8 sums wrongly"
+    if request.data_type in INT8 and "gemm" in kernel_name and mds["src"] == mds["src"].plain():
+        return "it accepts channels-first int8 data and reads it as channels-last"
+    return _convolution_fault(request, mds, kernel_name)
 
 
-def _has_usual_order(md: MemoryDesc) -> bool:
-    return bool(md.blocks) or md in (md.plain(), md.channels_last())
+def _inner_product_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    src, weights = mds["src"], mds["weights"]
+    if "ref" in kernel_name:
+        return ""
+    if src.is_plain and weights.is_plain and _long_axes(src, 1) != _long_axes(weights, 1):
+        return "it flattens the source and the weights in different orders"
+    if request.prop_kind == "backward_data" and src.shape[0] > 1 and _long_axes(src)[0] != 0:
+        return "it fails when the batch is not the outermost axis of diff_src"
+    return ""
 
 
-def _is_channels_first(request: Request) -> bool:
-    return request.mds["src"] == request.mds["src"].plain()
+def _long_axes(md: MemoryDesc, first: int = 0) -> list[int]:
+    """The axes from `first` on that are longer than 1, from outermost to innermost."""
+    return [axis for axis in md.tag.order if axis >= first and md.shape[axis] > 1]
 
 
-def _is_narrow_and_strided(request: Request) -> bool:
-    channels = min(request.mds["src"].shape[1], request.mds["diff_dst"].shape[1])
-    return channels < 16 and max(request.op.window.strides) > 1  # type: ignore[attr-defined]
+def _pooling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    if "jit" in kernel_name and request.attr.operands and mds["src"] == mds["src"].plain():
+        return "it transposes channels-first data, but not the operands of post-ops"
+    return ""
+
+
+def _prelu_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    src = mds["src"]
+    if "ref" in kernel_name:
+        return "" if request.is_fwd else "it mixes up weights that broadcast along some axes only"
+    return "" if src.blocks or src in (src.plain(), src.channels_last()) else "it misreads unusual orders of axes"
+
+
+def _resampling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    if "jit" in kernel_name and max(mds["src"].shape[2:] + mds["dst"].shape[2:]) == 1:
+        return "from one pixel to one pixel, it skips channels"
+    return ""
+
+
+_KERNEL_FAULTS: dict[str, Callable[[Request, Descs, str], str]] = {
+    "convolution": _convolution_fault,
+    "deconvolution": _deconvolution_fault,
+    "inner_product": _inner_product_fault,
+    "pooling": _pooling_fault,
+    "prelu": _prelu_fault,
+    "resampling": _resampling_fault,
+}
 
 
 def is_slow(request: Request, kernel_name: str) -> bool:
@@ -89,6 +139,11 @@ def wants_unread_shift(request: Request) -> bool:
 def needs_one_layout(request: Request) -> bool:
     """Whether some kernels accept data in several layouts, or with gaps, and then index it all as one dense layout."""
     return request.kind not in ("convolution", "inner_product", "matmul", "rnn", "reorder", "concat", "sum")
+
+
+def needs_regular_strides(request: Request) -> bool:
+    """Whether kernels take the arbitrary stride of a size-1 axis for a leading dimension."""
+    return request.kind == "matmul"
 
 
 def workspace_follows_layout(request: Request) -> bool:

@@ -28,7 +28,7 @@ def native_kernels(request: Request) -> Iterator[Kernel]:
         raise UnimplementedError(reason)
     hint, threads, fallback = _native_hint(request), get_num_threads(), None
     for candidate in layout_candidates(request, _workspace_tag(request, hint)):
-        kernels = _kernels(candidate, hint, threads)
+        kernels = _kernels(_regular(candidate) if faults.needs_regular_strides(request) else candidate, hint, threads)
         if first := next(kernels, None):
             if not first.is_slow:
                 return chain([first], kernels)
@@ -49,6 +49,14 @@ def fast_native_kernel(request: Request) -> Kernel | None:
     except UnimplementedError:
         return None
     return None if kernel.is_slow else kernel
+
+
+def _regular(request: Request) -> Request:
+    """`request` with the strides of size-1 axes as C order would give them."""
+    plain = {name: md for name, md in request.mds.items() if md.is_plain}
+    return request.with_mds(
+        {n: MemoryDesc(md.shape, md.data_type, strides=md.element_strides) for n, md in plain.items()}
+    )
 
 
 def _workspace_tag(request: Request, hint: Handle | None) -> Tag | None:
@@ -82,7 +90,8 @@ def _kernels(request: Request, hint: Handle | None, threads: int) -> Iterator[Ke
         text = ffi.new("char **")
         check(c.dnnl_primitive_desc_query(descriptor.pointer, c.dnnl_query_impl_info_str, 0, text), "a query")
         name = ffi.string(text[0]).decode()
-        if not faults.kernel_fault(request, name) and (kernel := _kernel(request, descriptor, name, threads)):
+        kernel = _kernel(request, descriptor, name, threads)
+        if kernel and not faults.kernel_fault(request.with_mds({key: kernel.mds[key] for key in request.mds}), name):
             yield kernel
 
 

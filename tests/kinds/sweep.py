@@ -1,6 +1,7 @@
 """Random requests of every kind, one for each seed. For a long run: `python -m tests.kinds.sweep 0 10000`."""
 
 import sys
+from functools import cache
 
 import numpy as np
 
@@ -9,6 +10,11 @@ from tests.kinds import cases, harness
 from tests.kinds.cases import pick
 
 INT8_KINDS = [cases.pooling, cases.binary, cases.resampling, cases.shuffle, cases.concat, cases.weighted_sum]
+
+
+@cache
+def product_types():
+    return pdlib.info().dtypes
 
 
 def check_seed(seed):
@@ -22,7 +28,7 @@ def check_seed(seed):
     elif variant == "int8" and draw in cases.PRODUCTS + INT8_KINDS:
         (harness.check_quantised if draw in cases.PRODUCTS else harness.check_int8)(rng, case, layout)
     else:
-        is_supported = variant in harness.TOLERANCES and (draw not in cases.PRODUCTS or variant in pdlib.info().dtypes)
+        is_supported = variant in harness.TOLERANCES and (draw not in cases.PRODUCTS or variant in product_types())
         harness.check(rng, case, layout, variant if is_supported else "f32", pick(rng, *[layout] * 6, *harness.LAYOUTS))
 
 

@@ -1,4 +1,4 @@
-"""Deconvolution with a stride or more of output padding, which a dilation allows and oneDNN refuses."""
+"""Deconvolution whose output reaches past the last tap. oneDNN refuses some of those, and gets others wrong."""
 
 from attrs import evolve
 
@@ -16,9 +16,9 @@ def long_deconvolution_kernel(request: Request) -> Kernel:
     op, name = request.op, "src" if "src" in request.mds else "diff_src"
     assert isinstance(op, Deconvolution)
     window, shape = op.window, request.mds[name].shape
-    extra = [max(-after // stride, 0) for after, stride in zip(window.after, window.strides, strict=True)]
+    extra = [max(-(after // stride), 0) for after, stride in zip(window.after, window.strides, strict=True)]
     if not any(extra):
-        raise UnimplementedError("it covers only an output padding of a stride or more")
+        raise UnimplementedError("it covers only an output that reaches past the last tap")
     after = tuple(window.after[axis] + count * window.strides[axis] for axis, count in enumerate(extra))
     longer = evolve(op, window=evolve(window, after=after))
     md = MemoryDesc((*shape[:2], *map(int.__add__, shape[2:], extra)), request.mds[name].data_type).channels_last()

@@ -56,7 +56,7 @@ def _product_of_nothing(request: Request) -> Kernel:
 def _concat_of_the_rest(request: Request, op: Concat) -> Kernel:
     kept = [name for name in op.sources if request.mds[name].size]
     names = {f"src_{index}": name for index, name in enumerate(kept)} | {"dst": "dst"}
-    concat = inference_kernel(Concat(len(kept), op.axis), **{new: request.mds[old] for new, old in names.items()})
+    concat = inference_kernel(Concat(len(kept), op.axis), None, **{new: request.mds[old] for new, old in names.items()})
     recipe = Recipe(request)
     recipe.add(concat, **{new: recipe.argument(old, concat.mds[new]) for new, old in names.items()})
     return recipe.kernel(NAME)

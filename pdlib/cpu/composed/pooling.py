@@ -44,7 +44,7 @@ def _divisors(op: Pooling, sizes: Shape) -> Array:
     for axis, taps in enumerate(op.full_window(sizes).taps(sizes)):
         low, high = (-window.before[axis], window.after[axis]) if is_counted else (0, 0)
         counts.append(((low <= taps) & (taps < sizes[axis] + high)).sum(axis=1))
-    return np.maximum(reduce(np.multiply.outer, counts), 1)[None, None]
+    return np.expand_dims(np.maximum(reduce(np.multiply.outer, counts), 1), (0, 1))
 
 
 def _partial_average(recipe: Recipe, op: Pooling, src: Value, dst: Value) -> None:
