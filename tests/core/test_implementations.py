@@ -52,6 +52,16 @@ def test_it_covers_only_what_it_names_and_only_while_registered(rng):
     )
 
 
+def test_a_registered_reorder_is_not_asked_to_reach_its_own_layouts(rng):
+    def offer(request):
+        return pdlib.numpy_kernel("mine", request, lambda src, dst: np.copyto(dst, src))
+
+    src = normal(rng, 3, 5)
+    with register_implementation("numpy", offer, kind="reorder"):
+        primitive = pdlib.ReorderPD(src, MemoryDesc((3, 5), "f32", "ba")).create_primitive()
+    assert np.array_equal(primitive.execute(src=src)["dst"], src)
+
+
 def test_when_all_decline_each_gives_its_reason(monkeypatch):
     with registered() as first, registered(prop_kinds=["backward_data"]) as second, registered(dtypes=["u8"]) as third:
         monkeypatch.setattr("pdlib.cpu.engine.IMPLEMENTATIONS", [first, second, third])
