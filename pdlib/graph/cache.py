@@ -54,6 +54,10 @@ def _entries() -> list[tuple[int, PlanCache, Hashable]]:
 def _trim(size: int) -> None:
     for _, cache, key in sorted(_entries(), key=lambda entry: -entry[0])[size:]:
         cache.pop(key, None)
+        if not cache:  # so that trimming takes time in the number of plans, however many layers there are
+            PlanCache._all.pop(id(cache), None)
+        if cache:  # another thread may just have added a plan
+            PlanCache._all[id(cache)] = cache
 
 
 def plan_cache_info() -> CacheInfo:

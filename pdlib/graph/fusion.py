@@ -27,7 +27,7 @@ from pdlib.graph.node import Constant, Host, Node, Reshape, Value, View, ordered
 from pdlib.graph.selection import select
 
 _ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
-_DEEPEST_FOLD = 32  # constants are evaluated by recursion
+_LARGEST_FOLD = 100  # terms: constants are evaluated by recursion, a shared one as often as it is used
 
 
 @frozen
@@ -36,6 +36,14 @@ class _Join:
 
     def __call__(self, *arrays: Array) -> Array:
         return np.concatenate(arrays, self.axis)
+
+
+@frozen
+class _LinearMap:
+    function: post_ops.Eltwise
+
+    def __call__(self, array: Array) -> Array:
+        return array * self.function.alpha + self.function.beta
 
 
 @frozen
@@ -53,18 +61,20 @@ class _FoldedNorm:
 
 def fold_constants(roots: Sequence[Value]) -> None:
     """Turn views and arithmetic of constants into constants, which are computed when the weights change."""
-    depths: Counter[Node] = Counter()
+    terms: Counter[Node] = Counter()
     for node in ordered(roots):
         sources = tuple(value.source for value in node.inputs.values() if value.source)
-        depth = 1 + max((depths[value.node] for value in node.inputs.values()), default=0)
-        if sources and len(sources) == len(node.inputs) and depth < _DEEPEST_FOLD and (function := _in_numpy(node)):
-            node.op, node.inputs, node.request, depths[node] = Constant(Derived(function, sources)), {}, None, depth
+        count = 1 + sum(terms[value.node] for value in node.inputs.values())
+        if sources and len(sources) == len(node.inputs) and count < _LARGEST_FOLD and (function := _in_numpy(node)):
+            node.op, node.inputs, node.request, terms[node] = Constant(Derived(function, sources)), {}, None, count
 
 
 def _in_numpy(node: Node) -> Any:
     match node.op:
         case Binary(algorithm):
             return _ARITHMETIC.get(algorithm)
+        case Eltwise(function) if function.algorithm == "linear" and not node.forward:
+            return _LinearMap(function)
         case Concat(axis=axis):
             return _Join(axis)
     return node.op if isinstance(node.op, View | Host) else None

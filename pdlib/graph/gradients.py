@@ -19,7 +19,7 @@ from pdlib.graph.trace import active
 
 def gradients(outputs: Sequence[Value], seeds: Sequence[Value], targets: Sequence[Value]) -> list[Value]:
     """The gradient of each of `targets`, given those of `outputs` as `seeds`."""
-    nodes, varying = ordered(outputs), set(targets)
+    nodes, varying = ordered(outputs), {target for target in targets if not target.is_bool}
     for node in nodes:
         if not varying.isdisjoint(node.inputs.values()):
             varying.update(value for value in node.outputs.values() if not value.is_bool)
@@ -36,7 +36,8 @@ def gradients(outputs: Sequence[Value], seeds: Sequence[Value], targets: Sequenc
         return next(iter(terms[value]), None)
 
     for output, seed in zip(outputs, seeds, strict=True):
-        terms[output].append(seed)
+        if output in varying:
+            terms[output].append(seed)
     for node in reversed(nodes):
         active().label = node.label
         incoming = {name: found for name, value in node.outputs.items() if value in varying and (found := total(value))}

@@ -46,6 +46,11 @@ def broadcast(out: Array, values: Array) -> None:
     out[...] = values
 
 
+def logical(function: np.ufunc, out: Array, *masks: Array) -> None:
+    """Combine masks."""
+    function(*masks, out=out)
+
+
 def keep_nan(out: Array, src: Array) -> None:
     """Mend an element-wise function."""
     if np.isnan(src.min(initial=0)):

@@ -10,7 +10,6 @@ from pdlib.desc import post_ops
 from pdlib.desc.attr import Attr
 from pdlib.desc.binary import Binary
 from pdlib.desc.checks import Shape, axis_index, broadcast, integer
-from pdlib.desc.dtypes import Array
 from pdlib.desc.eltwise import Eltwise
 from pdlib.desc.inner_product import InnerProduct
 from pdlib.desc.matmul import Matmul
@@ -34,11 +33,11 @@ def from_source(source: Source, shape: Shape, data_type: str = "f32") -> Value:
     return Node(Constant(source), {}).output(shape, data_type=data_type)
 
 
-def constant(values: Any) -> Value:
+def constant(values: Any, name: str = "constant") -> Value:
     """A stored array, or a copy of anything that NumPy can turn into floats."""
     if isinstance(values, Stored):
         return active().stored.setdefault(values, from_source(values, values.state.array.shape))
-    array = as_f32("constant", values)
+    array = as_f32(name, values)
     value = from_source(stored_copy(array), array.shape)
     value.is_bool = np.asarray(values).dtype == np.bool_
     return value
@@ -174,6 +173,14 @@ def binary(algorithm: str, first: Value, second: Value) -> Value:
     return result
 
 
+def logical(function: np.ufunc, *masks: Value) -> Value:
+    """One of NumPy's logical functions, of masks."""
+    shape = broadcast("the second operand", masks[0].shape, masks[-1].shape)
+    result = on_host(host.logical, shape, *masks, scalars=(function,))
+    result.is_bool = True
+    return result
+
+
 def linear(value: Value, weight: Value, bias: Value | None = None) -> Value:
     """`value @ weight.T + bias`, over the last axis."""
     if weight.ndim != 2 or value.shape[-1:] != weight.shape[1:]:
@@ -207,10 +214,11 @@ def reduce(algorithm: str, value: Value, axis: int | Sequence[int] | None, keepd
     axes = axis_tuple(axis, value.ndim)
     if any(value.shape[item] != 1 for item in axes):
         value = primitive(Reduction(algorithm, axes), {"src": value})["dst"]
+    elif value.is_bool:
+        value = linear_map(value, 1)  # a count, and no longer a mask
     return value if keepdims else reshape(value, [size for item, size in enumerate(value.shape) if item not in axes])
 
 
 def zeros(shape: Shape) -> Value:
     """A constant of zeros."""
-    values: Array = np.zeros(shape, np.float32)
-    return constant(values)
+    return constant(np.zeros(shape, np.float32))

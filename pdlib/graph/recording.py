@@ -33,7 +33,7 @@ def record(function: Callable[..., Any], form: Hashable, trace: Trace) -> Record
         return Traced(inputs[-1])
 
     def give_out(result: Any) -> int:
-        outputs.append(value_of(result))
+        outputs.append(value_of(result, "result"))
         return len(outputs) - 1
 
     with tracing(trace):
@@ -41,4 +41,5 @@ def record(function: Callable[..., Any], form: Hashable, trace: Trace) -> Record
         index = {value: position for position, value in enumerate(inputs)}
         positions = map_leaves(lambda leaf: index[leaf.value] if isinstance(leaf, Traced) else None, arguments)
         results = map_leaves(give_out, function(*arguments, **options))
+    trace.owner = None  # or the graph's garbage, which waits for the collector, would keep the owner's plans alive
     return Recording(trace, inputs, outputs, positions, results)

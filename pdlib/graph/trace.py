@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from pdlib.graph.node import Value
 
 Ranges = dict[Stored, tuple[float, float]]
 
-_LIBRARIES = tuple(str(folder) for folder in (Path(__file__).parent.parent, Path(np.__file__).parent))
+_LIBRARIES = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parent.parent, Path(np.__file__).parent))
 
 
 @define(eq=False)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from pdlib.desc.checks import Shape, axis_index, integer
+from pdlib.desc.checks import MAX_NDIM, Shape, axis_index, expect_ndim, integer
 from pdlib.desc.reduction import axis_tuple
 from pdlib.errors import ShapeError
 from pdlib.graph import ops
@@ -22,6 +22,13 @@ _UNARY = {np.tanh: "tanh", np.exp: "exp", np.log: "log", np.sqrt: "sqrt", np.squ
 _BINARY = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "div"} | dict(
     zip((np.greater_equal, np.greater, np.less_equal, np.less, np.equal, np.not_equal), ops.COMPARISONS, strict=True)
 )
+_ON_MASKS: dict[np.ufunc, np.ufunc] = {
+    **dict.fromkeys((np.logical_and, np.bitwise_and, np.multiply), np.logical_and),
+    **dict.fromkeys((np.logical_or, np.bitwise_or, np.add), np.logical_or),
+    **dict.fromkeys((np.logical_xor, np.bitwise_xor), np.logical_xor),
+    **dict.fromkeys((np.logical_not, np.invert), np.logical_not),
+}
+_NUMBER = int | float | np.integer | np.floating
 
 
 class Traced(NDArrayOperatorsMixin):
@@ -83,6 +90,16 @@ class Traced(NDArrayOperatorsMixin):
         axes = axis_tuple(axis, self.ndim)
         return self.reshape([n for at, n in enumerate(self.shape) if at not in axes or (axis is None and n != 1)])
 
+    def copy(self) -> Traced:
+        """As in NumPy."""
+        return Traced(self.value)
+
+    def astype(self, dtype: Any) -> Traced:
+        """As in NumPy, for float32 only. It turns a mask into numbers."""
+        if dtype != F32:
+            raise untraceable(f"a conversion to {dtype}, since plans compute in float32")
+        return Traced(ops.linear_map(self.value, 1) if self.value.is_bool else self.value)
+
     def sum(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Traced:
         """As in NumPy."""
         return Traced(ops.reduce("sum", self.value, axis, keepdims))
@@ -93,12 +110,15 @@ class Traced(NDArrayOperatorsMixin):
 
     def clip(self, min: float | None = None, max: float | None = None) -> Traced:
         """As in NumPy, for bounds that are numbers."""
+        if not all(bound is None or isinstance(bound, _NUMBER) for bound in (min, max)):
+            raise untraceable("clip with a bound that is not a number")
         if min == 0 and max is None:
             return Traced(ops.eltwise("relu", self.value))
         bounds = -math.inf if min is None else min, math.inf if max is None else max
         return Traced(ops.eltwise("clip_v2", self.value, *bounds))
 
     def __len__(self) -> int:
+        expect_ndim("len", self.shape, 1, MAX_NDIM)
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Traced]:
@@ -133,12 +153,16 @@ class Traced(NDArrayOperatorsMixin):
             raise ShapeError(f"out: expected shape {result.shape}, got {target.shape}")
         for alias in target._aliases:
             alias._value = None
-        target._value = result
+        target._value, target._aliases = result, [target]
         return target
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function not in _FUNCTIONS:
             raise untraceable(f"np.{function.__name__} of a traced value")
+        try:
+            inspect.signature(_FUNCTIONS[function]).bind(*arguments, **options)
+        except TypeError as error:
+            raise untraceable(f"np.{function.__name__} with these arguments: {error}") from None
         return _FUNCTIONS[function](*arguments, **options)
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
@@ -158,9 +182,9 @@ class Traced(NDArrayOperatorsMixin):
         return Traced(value, self._aliases)
 
 
-def value_of(operand: Any) -> Value:
+def value_of(operand: Any, name: str = "constant") -> Value:
     """The graph's value for a traced array, or a constant for anything else."""
-    return operand.value if isinstance(operand, Traced) else ops.constant(operand)
+    return operand.value if isinstance(operand, Traced) else ops.constant(operand, name)
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Sequence[int]:
@@ -179,8 +203,10 @@ def _sliced(value: Value, axis: int, part: int | slice) -> Value:
 
 
 def _apply(ufunc: np.ufunc, inputs: Sequence[Any]) -> Value:
-    numbers = [float(item) for item in inputs if isinstance(item, int | float | np.number)]
-    first = value_of(next(item for item in inputs if not isinstance(item, int | float | np.number)))
+    numbers = [float(item) for item in inputs if isinstance(item, _NUMBER) and not math.isnan(item)]
+    first = value_of(next((item for item in inputs if not isinstance(item, _NUMBER)), inputs[0]))
+    if first.is_bool and ufunc in _ON_MASKS and all(mask.is_bool for mask in map(value_of, inputs)):
+        return ops.logical(_ON_MASKS[ufunc], *map(value_of, inputs))
     if ufunc in _UNARY:
         return ops.eltwise(_UNARY[ufunc], first)
     if ufunc in (np.negative, np.positive):
@@ -188,7 +214,7 @@ def _apply(ufunc: np.ufunc, inputs: Sequence[Any]) -> Value:
     if ufunc is np.matmul:
         return ops.matmul(*map(value_of, inputs))
     if numbers:
-        number, is_leading = numbers[0], isinstance(inputs[0], int | float | np.number)
+        number, is_leading = numbers[0], isinstance(inputs[0], _NUMBER)
         if ufunc in (np.add, np.multiply):
             return ops.linear_map(first, 1, number) if ufunc is np.add else ops.linear_map(first, number)
         if ufunc is np.subtract:
@@ -202,14 +228,14 @@ def _apply(ufunc: np.ufunc, inputs: Sequence[Any]) -> Value:
     return ops.binary(_BINARY[ufunc], *map(value_of, inputs))
 
 
-def _method(name: str) -> Callable[..., Any]:
-    return lambda a, *arguments, **options: operator.methodcaller(name, *arguments, **options)(Traced(value_of(a)))
+def _traced(operand: Any) -> Traced:
+    return operand if isinstance(operand, Traced) else Traced(value_of(operand))
 
 
 def _expand_dims(a: Any, axis: int) -> Traced:
-    shape = value_of(a).shape
-    at = axis_index("axis", axis, len(shape) + 1)
-    return Traced(ops.reshape(value_of(a), (*shape[:at], 1, *shape[at:])))
+    array = _traced(a)
+    at = axis_index("axis", axis, array.ndim + 1)
+    return array.reshape(*array.shape[:at], 1, *array.shape[at:])
 
 
 def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Traced:
@@ -218,6 +244,8 @@ def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Traced:
 
 def _split(ary: Traced, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Traced]:
     axis = axis_index("axis", axis, ary.ndim)
+    if isinstance(indices_or_sections, int) and ary.shape[axis] % integer("sections", indices_or_sections, 1):
+        raise ShapeError(f"sections: expected a divisor of {ary.shape[axis]}, got {indices_or_sections}")
     parts = np.split(np.arange(ary.shape[axis]), indices_or_sections)
     return [ary._view(ops.narrow(ary.value, axis, int(at[:1].sum()), int(at[:1].sum()) + at.size)) for at in parts]
 
@@ -227,8 +255,13 @@ def _take(a: Any, indices: Any, axis: int) -> Traced:
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): _method(name) for name in ("reshape", "transpose", "swapaxes", "squeeze", "sum", "mean")},
-    np.clip: _method("clip"),
+    np.reshape: lambda a, shape: a.reshape(shape),
+    np.transpose: lambda a, axes=None: a.transpose(axes),
+    np.swapaxes: lambda a, axis1, axis2: a.swapaxes(axis1, axis2),
+    np.squeeze: lambda a, axis=None: a.squeeze(axis),
+    np.sum: lambda a, axis=None, *, keepdims=False: a.sum(axis, keepdims=keepdims),
+    np.mean: lambda a, axis=None, *, keepdims=False: a.mean(axis, keepdims=keepdims),
+    np.clip: lambda a, a_min=None, a_max=None: _traced(a).clip(a_min, a_max),
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.expand_dims: _expand_dims,

@@ -140,7 +140,7 @@ class TrainingPlan:
         ]
         grads = {name: np.empty(value.shape, F32) for name, value in self._of_parameters.items()}
         of_inputs = [np.empty(value.shape, F32) for value in self._of_inputs if with_inputs]
-        token = _announce.set(on_grad and (lambda name: on_grad(name, grads[name])))
+        token = _announce.set(None if on_grad is None else lambda name: on_grad(name, grads[name]))
         try:
             schedule.runner.run([*seeds, *grads.values(), *of_inputs, saved.tape], schedule.constants(saved.states))
         finally:
@@ -168,6 +168,8 @@ class Backward:
         `on_grad(name, gradient)` is called as soon as each parameter's is ready. `input_gradients=False` saves the
         work for the inputs, and gives None in their place.
         """
+        if on_grad is not None and not callable(on_grad):
+            raise ArgumentError(f"on_grad: expected a function of a name and a gradient, got {on_grad!r}")
         return self.plan.run_backward(self, dy, on_grad, bool(input_gradients))
 
     def __del__(self) -> None:

@@ -1,6 +1,5 @@
 """Modules that hold a list of others."""
 
-import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
@@ -20,6 +19,8 @@ class ModuleList(Module):
 
     def extend(self, modules: Iterable[Module]) -> Self:
         """Add several modules at the end."""
+        if not isinstance(modules, Iterable):
+            raise ArgumentError(f"modules: expected a list of nn.Module, got {type(modules).__name__}")
         for position, module in enumerate(list(modules), len(self)):
             self._put(str(position), module)
         return self
@@ -27,22 +28,24 @@ class ModuleList(Module):
     def _put(self, name: str, module: Module) -> None:
         if not isinstance(module, Module):
             raise ArgumentError(f"modules: expected instances of nn.Module, got {module!r}")
+        if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
+            raise ArgumentError(f"modules: expected names without dots that no method has, got {name!r}")
         setattr(self, name, module)
 
     def __iter__(self) -> Iterator[Module]:
         return (module for _, module in self.named_children())
 
     def __len__(self) -> int:
-        return sum(1 for _ in self)
+        return len(self._children)
 
     def __getitem__(self, index: int | slice) -> Any:
-        picked = list(self)[index]
-        if isinstance(picked, Module):
-            return picked
-        return Sequential(*picked) if isinstance(self, Sequential) else ModuleList(picked)
+        if not isinstance(index, slice):
+            return getattr(self, self._children[index])
+        picked = {name: getattr(self, name) for name in self._children[index]}
+        return Sequential(picked) if isinstance(self, Sequential) else ModuleList(picked.values())
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self._put([name for name, _ in self.named_children()][operator.index(index)], module)
+        self._put(self._children[index], module)
 
 
 class Sequential(ModuleList):

@@ -3,7 +3,7 @@
 import math
 from typing import Any, ClassVar
 
-from pdlib.desc.checks import integer, one_of
+from pdlib.desc.checks import flag, integer, one_of
 from pdlib.desc.window import Padding, PerAxis, Window, per_axis
 from pdlib.errors import ShapeError
 from pdlib.nn import init
@@ -29,16 +29,14 @@ class _Filters(Module):
             if integer(name, count, 1) % integer("groups", groups, 1):
                 raise ShapeError(f"groups: expected a divisor of {name} = {count}, got {groups}")
         self.in_channels, self.out_channels = channels["in_channels"], channels["out_channels"]
-        self.kernel_size, self.stride = (
-            per_axis("kernel_size", kernel_size, self._rank),
-            per_axis("stride", stride, self._rank),
-        )
+        self.kernel_size = per_axis("kernel_size", kernel_size, self._rank)
+        self.stride = per_axis("stride", stride, self._rank)
         self.padding, self.dilation, self.groups = padding, per_axis("dilation", dilation, self._rank), groups
         Window.over(self.kernel_size, kernel_size, stride, dilation, padding)  # refuses a bad padding now
         first, second = channels.values()
         fan_in = second // groups * math.prod(self.kernel_size)
         self.weight = init.uniform((first, second // groups, *self.kernel_size), fan_in)
-        self.bias = init.uniform((self.out_channels,), fan_in) if bias else None
+        self.bias = init.uniform((self.out_channels,), fan_in) if flag("bias", bias) else None
 
 
 class _Conv(_Filters):

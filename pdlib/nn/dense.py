@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pdlib.desc.checks import axis_index, integer
+from pdlib.desc.checks import axis_index, flag, integer
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.graph.host import MAX_INDEXED
 from pdlib.graph.parameter import Parameter
@@ -19,7 +19,7 @@ class Linear(Module):
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features, self.out_features = integer("in_features", in_features), integer("out_features", out_features)
         self.weight = init.uniform((out_features, in_features), in_features)
-        self.bias = init.uniform((out_features,), in_features) if bias else None
+        self.bias = init.uniform((out_features,), in_features) if flag("bias", bias) else None
 
     def forward(self, x: Any) -> Any:
         return F.linear(x, self.weight, self.bias)

@@ -12,7 +12,7 @@ import numpy as np
 from pdlib.cpu.threads import get_num_threads
 from pdlib.desc.checks import flag
 from pdlib.desc.dtypes import Array
-from pdlib.errors import ArgumentError, UnimplementedError
+from pdlib.errors import ArgumentError, Error, UnimplementedError
 from pdlib.graph.cache import PlanCache, tick
 from pdlib.graph.parameter import Parameter
 from pdlib.graph.plan import Plan, call_signature
@@ -20,7 +20,7 @@ from pdlib.graph.trace import Ranges, Trace, current
 from pdlib.graph.training import Backward, TrainingPlan
 from pdlib.graph.tree import F32
 
-_PRIVATE = ("_plans", "_planned_in")
+_PRIVATE = ("_children", "_plans", "_planned_in")
 
 
 class Module:
@@ -29,6 +29,7 @@ class Module:
     `forward` runs once for each input shape, on traced values; later calls run the plan that it gave.
     """
 
+    _children: list[str]  # the names of the attributes that are modules
     _plans: PlanCache
     _planned_in: WeakValueDictionary[int, PlanCache]  # the caches whose plans hold this module's forward
     _winograd = True
@@ -36,7 +37,7 @@ class Module:
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         module = super().__new__(cls)
-        vars(module).update(_plans=PlanCache(), _planned_in=WeakValueDictionary())
+        vars(module).update(_children=[], _plans=PlanCache(), _planned_in=WeakValueDictionary())
         return module
 
     def forward(self, *arguments: Any, **options: Any) -> Any:
@@ -67,7 +68,7 @@ class Module:
         `dx, grads = backward(dy)` gives the gradients of the positional arguments and of the parameters.
         """
         form, arrays = call_signature(arguments, options)
-        key = "training", form, get_num_threads()
+        key = "training", form, get_num_threads(), Parameter.switches
         plan: TrainingPlan | None = self._plans.get(key)
         if plan is None:
             trace = Trace(training=True, owner=self._plans)
@@ -91,12 +92,16 @@ class Module:
         trace.ranges |= self._int8_ranges
         try:
             return self.forward(*arguments, **options)
+        except Error as error:
+            if trace.label and not hasattr(error, "__notes__"):
+                error.add_note(f"in the layer {trace.label!r}, a {type(self).__name__}")
+            raise
         finally:
             trace.label, trace.winograd = outer
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules that are attributes of this one."""
-        return ((name, value) for name, value in vars(self).items() if isinstance(value, Module))
+        return ((name, vars(self)[name]) for name in self._children)
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
         """This module, named "", and all inside it by their dotted names. A shared module comes once for each name."""
@@ -166,13 +171,17 @@ class Module:
             value = value.copy()
             value.flags.writeable = False
         super().__setattr__(name, value)
-        self._forget_plans()
+        self._note_change(name, held)
 
     def __delattr__(self, name: str) -> None:
+        held = vars(self).get(name)
         super().__delattr__(name)
-        self._forget_plans()
+        self._note_change(name, held)
 
-    def _forget_plans(self) -> None:
+    def _note_change(self, name: str, previous: Any) -> None:
+        was_child, is_child = isinstance(previous, Module), isinstance(vars(self).get(name), Module)
+        if was_child != is_child:
+            (self._children.append if is_child else self._children.remove)(name)
         if self._planned_in and current.get() is None:
             for plans in list(self._planned_in.values()):
                 plans.clear()

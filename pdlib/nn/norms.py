@@ -44,7 +44,7 @@ class _BatchNorm(_Affine):
         self.running_mean, self.running_var, self.num_batches_tracked = buffers
 
     def forward(self, x: Any) -> Any:
-        source, trace = value_of(x), active()
+        source, trace = value_of(x, "input"), active()
         if source.ndim not in self._ndims or source.shape[1] != self.num_features:
             axes = " or ".join(map(str, self._ndims))
             raise ShapeError(f"input: expected {axes} axes with {self.num_features} channels, got shape {source.shape}")
@@ -109,15 +109,16 @@ class GroupNorm(_Affine):
     """Normalises each sample's groups of channels."""
 
     def __init__(self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True) -> None:
-        self.num_groups, self.num_channels = (
-            integer("num_groups", num_groups, 1),
-            integer("num_channels", num_channels, 1),
-        )
+        self.num_groups = integer("num_groups", num_groups, 1)
+        self.num_channels = integer("num_channels", num_channels, 1)
         if num_channels % num_groups:
             raise ShapeError(f"num_groups: expected a divisor of the {num_channels} channels, got {num_groups}")
         self._set_affine((num_channels,), eps, affine, True)
 
     def forward(self, x: Any) -> Any:
+        shape = value_of(x, "input").shape
+        if shape[1:2] != (self.num_channels,):
+            raise ShapeError(f"input: expected {self.num_channels} channels along axis 1, got shape {shape}")
         return F.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
 

@@ -82,10 +82,8 @@ class Adam(Optimizer):
         super().__init__(model, lr, weight_decay)
         if not isinstance(betas, tuple | list) or len(betas) != 2:
             raise ArgumentError(f"betas: expected two numbers, got {betas!r}")
-        self.betas, self.eps = (
-            tuple(real("betas", beta, 0, math.nextafter(1, 0)) for beta in betas),
-            real("eps", eps, 0),
-        )
+        self.betas = tuple(real("betas", beta, 0, math.nextafter(1, 0)) for beta in betas)
+        self.eps = real("eps", eps, 0)
         self.decoupled_weight_decay = flag("decoupled_weight_decay", decoupled_weight_decay)
 
     def _updated(self, name: str, values: Array, gradient: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from pdlib.desc.window import PerAxis, Window
+from pdlib.desc.window import PerAxis, Window, per_axis
 from pdlib.errors import UnimplementedError
 from pdlib.nn.functional import windows
 from pdlib.nn.module import Module
@@ -14,7 +14,8 @@ class _Pool(Module):
     def _set_window(self, kernel_size: PerAxis, stride: PerAxis | None, padding: PerAxis, ceil_mode: bool) -> None:
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
         self.padding, self.ceil_mode = padding, ceil_mode
-        Window.over((1,) * self._rank, kernel_size, self.stride, 1, padding)  # refuses bad geometry now
+        kernel, strides = per_axis("kernel_size", kernel_size, self._rank), per_axis("stride", self.stride, self._rank)
+        Window.over(kernel, kernel, strides, 1, padding)  # refuses a bad padding now
 
 
 class _MaxPool(_Pool):
@@ -33,9 +34,8 @@ class _MaxPool(_Pool):
         self.dilation = dilation
 
     def forward(self, x: Any) -> Any:
-        return windows.max_pool(
-            x, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode, self._rank
-        )
+        geometry = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
+        return windows.max_pool(x, *geometry, rank=self._rank)
 
 
 class _AvgPool(_Pool):

@@ -13,8 +13,8 @@ from pdlib.graph.trace import active
 # The primitive's scratch grows with the steps, so long inference runs in pieces of about this many gate values.
 _GATES_A_PIECE = 2**22
 # As the weight of an extra input that is 1 after a sequence's end, this drives a gate to exactly 0 or 1.
-_SHUT = 1e4
-_GATES_AFTER_THE_END = {"lstm": (-_SHUT, _SHUT, 0, 0), "lbr_gru": (_SHUT, 0, 0), "vanilla_rnn": (-1e30,)}
+_SHUT = 1e30
+_GATES_AFTER_THE_END = {"lstm": (-_SHUT, _SHUT, 0, 0), "lbr_gru": (_SHUT, 0, 0), "vanilla_rnn": (-_SHUT,)}
 
 States = dict[str, Value]
 

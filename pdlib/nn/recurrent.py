@@ -52,7 +52,7 @@ class _Recurrent(Module):
 
         With `lengths`, each sequence ends early: its later outputs are zero and its last states are those at its end.
         """
-        x = value_of(input)
+        x = value_of(input, "input")
         expect_ndim("input", x.shape, 2, 3)
         if x.shape[-1] != self.input_size:
             raise ShapeError(f"input: expected {self.input_size} features along the last axis, got shape {x.shape}")
@@ -63,7 +63,7 @@ class _Recurrent(Module):
             x = ops.swap_axes(x, 0, 1)
         count, batch = self.num_layers * len(self._directions), x.shape[1]
         leading = (count, batch) if is_batched else (count,)
-        ends = None if lengths is None else value_of(lengths)
+        ends = None if lengths is None else value_of(lengths, "lengths")
         if ends and ends.shape != (batch,):
             raise ShapeError(f"lengths: expected one for each of the {batch} sequences, got shape {ends.shape}")
         first = {
@@ -82,10 +82,14 @@ class _Recurrent(Module):
     def _states(self, hx: Any, leading: tuple[int, ...]) -> recurrence.States:
         if hx is None:
             return {}
-        if self._cell == "lstm" and len(hx) != 2:
-            raise ArgumentError(f"hx: expected the pair (h, c), got {len(hx)} items")
-        given = hx if self._cell == "lstm" else [hx]
-        states = dict(zip(("src_iter", "src_iter_c"), map(value_of, given), strict=False))
+        names = ("src_iter", "src_iter_c") if self._cell == "lstm" else ("src_iter",)
+        # A list of two states arrives stacked into one array.
+        is_pair = isinstance(hx, tuple | list) or (isinstance(hx, Traced) and hx.ndim == len(leading) + 2)
+        given = list(hx) if is_pair else [hx]
+        if len(given) != len(names):
+            expected = "the pair (h, c)" if self._cell == "lstm" else "one array"
+            raise ArgumentError(f"hx: expected {expected}, got {len(given)} of them")
+        states = {name: value_of(state, "hx") for name, state in zip(names, given, strict=True)}
         for state, size in zip(states.values(), (self.proj_size or self.hidden_size, self.hidden_size), strict=False):
             if state.shape != (*leading, size):
                 raise ShapeError(f"hx: expected shape {(*leading, size)}, got {state.shape}")

@@ -4,7 +4,7 @@ import math
 
 from pdlib.desc.checks import axis_index, one_of, real
 from pdlib.desc.softmax import Softmax
-from pdlib.errors import ShapeError
+from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph import host, ops
 from pdlib.graph.node import Value
 from pdlib.graph.trace import active
@@ -21,13 +21,13 @@ def relu(input: Value) -> Value:
 @on_arrays
 def leaky_relu(input: Value, negative_slope: float = 0.01) -> Value:
     """`x if x > 0 else negative_slope * x`."""
-    return ops.eltwise("relu", input, negative_slope)
+    return ops.eltwise("relu", input, real("negative_slope", negative_slope))
 
 
 @on_arrays
 def hardtanh(input: Value, min_val: float = -1.0, max_val: float = 1.0) -> Value:
     """`x`, clipped to a range."""
-    return ops.eltwise("clip_v2", input, min_val, max_val)
+    return ops.eltwise("clip_v2", input, real("min_val", min_val), real("max_val", max_val, min_val))
 
 
 @on_arrays
@@ -39,15 +39,14 @@ def relu6(input: Value) -> Value:
 @on_arrays
 def elu(input: Value, alpha: float = 1.0) -> Value:
     """`x if x > 0 else alpha * (exp(x) - 1)`."""
-    return ops.eltwise("elu", input, alpha)
+    return ops.eltwise("elu", input, real("alpha", alpha))
 
 
 @on_arrays
 def gelu(input: Value, approximate: str = "none") -> Value:
     """`x` times the normal distribution function of `x`, exactly or with `approximate="tanh"`."""
-    return ops.eltwise(
-        "gelu_erf" if one_of("approximate", approximate, ("none", "tanh")) == "none" else "gelu_tanh", input
-    )
+    is_exact = one_of("approximate", approximate, ("none", "tanh")) == "none"
+    return ops.eltwise("gelu_erf" if is_exact else "gelu_tanh", input)
 
 
 @on_arrays
@@ -75,8 +74,11 @@ def tanh(input: Value) -> Value:
 
 
 @on_arrays
-def softplus(input: Value, beta: float = 1.0) -> Value:
-    """`log(1 + exp(beta * x)) / beta`."""
+def softplus(input: Value, beta: float = 1.0, threshold: float = 20.0) -> Value:
+    """`log(1 + exp(beta * x)) / beta`. A `threshold` from 20 up makes no difference in f32; a lower one is refused."""
+    real("threshold", threshold, 20)
+    if not real("beta", beta):
+        raise ArgumentError(f"beta: expected a number other than 0, got {beta!r}")
     return ops.eltwise("soft_relu", input, beta)
 
 

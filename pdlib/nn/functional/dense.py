@@ -4,9 +4,19 @@ import math
 
 import numpy as np
 
-from pdlib.desc.checks import MAX_NDIM, axis_index, expect_ndim, integer, real
+from pdlib.desc.checks import (
+    MAX_NDIM,
+    axis_index,
+    broadcast,
+    expect_broadcast,
+    expect_ndim,
+    flag,
+    integer,
+    real,
+    with_ndim,
+)
 from pdlib.desc.dtypes import Array
-from pdlib.errors import ArgumentError
+from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph import ops
 from pdlib.graph.node import Node, Value
 from pdlib.nn.functional.activations import dropout_of, softmax_of
@@ -67,7 +77,13 @@ def scaled_dot_product_attention(
     """
     for name, tensor in {"query": query, "key": key, "value": value}.items():
         expect_ndim(name, tensor.shape, 2, MAX_NDIM)
-    if is_causal:
+    if key.shape[-1] != query.shape[-1]:
+        raise ShapeError(f"key: expected the last axis of the query {query.shape}, got shape {key.shape}")
+    if value.shape[-2] != key.shape[-2]:
+        raise ShapeError(f"value: expected as many rows as the key {key.shape}, got shape {value.shape}")
+    broadcast("value", broadcast("key", query.shape[:-2], key.shape[:-2]), value.shape[:-2])
+    real("dropout_p", dropout_p, 0, 1)
+    if flag("is_causal", is_causal):
         if attn_mask is not None:
             raise ArgumentError("attn_mask: expected None with is_causal=True, got a mask")
         attn_mask = ops.constant(np.tri(query.shape[-2], key.shape[-2], dtype=bool))
@@ -75,6 +91,7 @@ def scaled_dot_product_attention(
     scores = ops.linear_map(ops.matmul(query, ops.swap_axes(key)), factor)
     if attn_mask is None:
         return ops.matmul(dropout_of(softmax_of(scores, -1), dropout_p), value)
+    expect_broadcast("attn_mask", with_ndim(attn_mask.shape, scores.ndim), scores.shape)
     mask = ops.reshape(attn_mask, attn_mask.shape or (1,))
     offsets = ops.on_host(_offsets, mask.shape, mask, scalars=(mask.is_bool,), gradient=ops.unchanged)
     weights = dropout_of(softmax_of(ops.binary("add", scores, offsets), -1), dropout_p)

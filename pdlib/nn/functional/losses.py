@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pdlib.desc.checks import MAX_NDIM, expect_ndim, one_of, real
+from pdlib.desc.checks import MAX_DIM, MAX_NDIM, expect_ndim, integer, one_of, real
 from pdlib.desc.dtypes import Array
 from pdlib.graph.host import whole_numbers
 from pdlib.graph.tree import as_f32, expect_shape
@@ -17,7 +17,8 @@ def cross_entropy(
     logits, target = as_f32("input", input), as_f32("target", target)
     expect_ndim("input", logits.shape, 1, MAX_NDIM)
     axis, smoothing = min(1, logits.ndim - 1), real("label_smoothing", label_smoothing, 0, 1)
-    classes = logits.shape[axis]
+    classes = integer("input: the number of classes", logits.shape[axis], 1)
+    integer("ignore_index", ignore_index, -MAX_DIM)
     if target.shape == logits.shape:
         counted, probabilities = np.ones_like(target.take([0], axis), bool), target
     else:

@@ -8,7 +8,7 @@ from pdlib.desc.checks import MAX_NDIM, expect_ndim, integer, real
 from pdlib.desc.group_norm import GroupNorm
 from pdlib.desc.layer_norm import LayerNorm
 from pdlib.desc.lrn import Lrn
-from pdlib.errors import ShapeError
+from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph import ops
 from pdlib.graph.node import Value
 from pdlib.nn.functional.wrapping import on_arrays
@@ -24,6 +24,8 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Value:
     """Normalise each channel by the statistics given or, without them, by the batch's own. Updates nothing."""
+    if (running_mean is None) != (running_var is None):
+        raise ArgumentError("running_mean: expected together with running_var, got only one of them")
     return batch_norm_outputs(input, running_mean, running_var, weight, bias, eps)["dst"]
 
 
@@ -49,6 +51,9 @@ def layer_norm(
     shape = tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
     if not shape or input.shape[-len(shape) :] != shape:
         raise ShapeError(f"input: expected a shape that ends in {shape}, got {input.shape}")
+    for name, vector in {"weight": weight, "bias": bias}.items():
+        if vector and vector.shape != shape:
+            raise ShapeError(f"{name}: expected shape {shape}, got {vector.shape}")
     size = math.prod(shape)
     rows = ops.reshape(input, (math.prod(input.shape[: -len(shape)]), size))
     scale, shift = (vector and ops.reshape(vector, (size,)) for vector in (weight, bias))
@@ -62,9 +67,8 @@ def group_norm(
 ) -> Value:
     """Normalise each sample's groups of channels."""
     op = GroupNorm(real("eps", eps, 0), False, integer("num_groups", num_groups, 1))
-    return ops.reshape(
-        ops.primitive(op, {"src": _within_rank(input), "scale": weight, "shift": bias})["dst"], input.shape
-    )
+    outputs = ops.primitive(op, {"src": _within_rank(input), "scale": weight, "shift": bias})
+    return ops.reshape(outputs["dst"], input.shape)
 
 
 @on_arrays

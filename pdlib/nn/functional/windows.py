@@ -115,9 +115,8 @@ def avg_pool(
     def pool(x: Value) -> Value:
         window = Window.over(x.shape[2:], kernel_size, kernel_size if stride is None else stride, 1, padding)
         counts_padding = flag("count_include_pad", count_include_pad) or divisor_override is not None
-        op = Pooling(
-            "avg_include_padding" if counts_padding else "avg_exclude_padding", window, flag("ceil_mode", ceil_mode)
-        )
+        algorithm = "avg_include_padding" if counts_padding else "avg_exclude_padding"
+        op = Pooling(algorithm, window, flag("ceil_mode", ceil_mode))
         pooled = ops.primitive(op, {"src": x})["dst"]
         if divisor_override is None:
             return pooled
@@ -137,12 +136,13 @@ def adaptive_avg_pool(input: Value, output_size: Any, rank: int = 2) -> Value:
         sizes, wanted = x.shape[2:], output_size
         if isinstance(wanted, tuple) and len(wanted) == rank:
             wanted = [size if count is None else count for size, count in zip(sizes, wanted, strict=True)]
+        if 0 in sizes:
+            raise ShapeError(f"input: expected spatial axes that are not empty, got shape {x.shape}")
         counts = per_axis("output_size", wanted, rank)
         kernel = [1 if size % count else size // count for size, count in zip(sizes, counts, strict=True)]
         if math.prod(kernel) != 1:
-            x = ops.primitive(Pooling("avg_exclude_padding", Window.over(sizes, kernel, kernel, 1, 0)), {"src": x})[
-                "dst"
-            ]
+            op = Pooling("avg_exclude_padding", Window.over(sizes, kernel, kernel, 1, 0))
+            x = ops.primitive(op, {"src": x})["dst"]
         for axis, (size, count) in enumerate(zip(x.shape[2:], counts, strict=True), 2):
             if size != count:
                 parts = [ops.narrow(x, axis, at * size // count, -(-(at + 1) * size // count)) for at in range(count)]

@@ -6,37 +6,60 @@ from functools import wraps
 from typing import Any
 
 from pdlib.desc.checks import expect_ndim
+from pdlib.errors import ArgumentError, Error
 from pdlib.graph import ops
 from pdlib.graph.cache import planned
 from pdlib.graph.node import Value
 from pdlib.graph.traced import Traced, value_of
-from pdlib.graph.tree import map_leaves
+
+# Errors begin with the name of an argument. These are PyTorch's names for oneDNN's.
+_NAMES = {
+    "src": "input",
+    "weights": "weight",
+    "scale": "weight",
+    "shift": "bias",
+    "mean": "running_mean",
+    "variance": "running_var",
+    "kernel": "kernel_size",
+    "strides": "stride",
+    "dilations": "dilation",
+    "groups": "num_groups",
+}
 
 
-def on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
+def on_arrays(function: Callable[..., Value]) -> Callable[..., Any]:
     """The public form of `function`: it takes arrays where that is annotated with `Value`, and returns arrays."""
     declared = inspect.signature(function)
     tensors = [name for name, given in declared.parameters.items() if given.annotation in (Value, Value | None)]
 
     @planned
     def traced(*arguments: Any) -> Any:
-        is_tensor = (
-            name in tensors and value is not None for name, value in zip(declared.parameters, arguments, strict=True)
-        )
-        values = [value_of(value) if convert else value for value, convert in zip(arguments, is_tensor, strict=True)]
-        return map_leaves(Traced, function(*values))
+        given = dict(zip(declared.parameters, arguments, strict=True))
+        for name in tensors:
+            if given[name] is not None:
+                given[name] = value_of(given[name], name)
+            elif declared.parameters[name].annotation is Value:
+                raise ArgumentError(f"{name}: expected an array, got None")
+        try:
+            return Traced(function(**given))
+        except Error as error:
+            name, _, rest = str(error).partition(":")
+            if name not in given and _NAMES.get(name) in given:
+                error.args = (f"{_NAMES[name]}:{rest}",)
+            raise
 
     @wraps(function)
     def public(*arguments: Any, **options: Any) -> Any:
         call = declared.bind(*arguments, **options)
         call.apply_defaults()
-        # A list is data where a tensor is expected, and elsewhere a setting.
-        given = call.arguments.items()
-        return traced(
-            *(tuple(value) if type(value) is list and name not in tensors else value for name, value in given)
-        )
+        return traced(*(value if name in tensors else _as_setting(value) for name, value in call.arguments.items()))
 
     return public
+
+
+def _as_setting(value: Any) -> Any:
+    """Lists as tuples, since a plan would take a list for data."""
+    return tuple(map(_as_setting, value)) if isinstance(value, list | tuple) else value
 
 
 def batched(value: Value, rank: int, function: Callable[[Value], Value]) -> Value:
