@@ -14,6 +14,7 @@ from pdlib.desc.dtypes import INT8
 from pdlib.desc.op import FORWARD, Descs
 from pdlib.desc.primitive_desc import BackwardPD
 from pdlib.desc.rnn import DIRECTIONS, GATES
+from pdlib.desc.rnn_quantization import RnnQuantization
 
 PASSES = (*FORWARD, "backward", "backward_data", "backward_weights")
 
@@ -81,12 +82,17 @@ def _rnn(problem: Problem, options: Options) -> Call:
         "weights_layer": (*stack, channels, GATES[cell], hidden),
         "weights_iter": (*stack, state, GATES[cell], hidden),
     }
-    if sizes.get("dic", hidden) != hidden:
-        shapes["weights_projection"] = (*stack, hidden, sizes["dic"])
+    if (output := sizes.get("dic", hidden)) != state:
+        raise pdlib.ShapeError(f"sic: expected the output size {output}, as the output is the next state, got {state}")
+    if output != hidden:
+        shapes["weights_projection"] = (*stack, hidden, output)
     if "augru" in cell:
         shapes["attention"] = (*sequence, 1)
-    states = {"src_iter": True, "src_iter_c": cell == "lstm"}
-    return Call(shapes, {"cell": cell, "direction": options.direction, "bias": options.bias, **states})
+    keywords = {"cell": cell, "direction": options.direction, "bias": options.bias}
+    if _type("src_layer", options) in INT8:
+        # The values of the scales change neither the kernel nor its speed.
+        keywords["quantization"] = RnnQuantization(64, 128, 64, 64 if "weights_projection" in shapes else ())
+    return Call(shapes, keywords | {"src_iter": True, "src_iter_c": cell == "lstm"})
 
 
 def _matmul(problem: Problem, options: Options) -> Call:

@@ -78,6 +78,7 @@ def test_a_problem_that_fails_does_not_stop_the_others(cli):
         ("deconv mb1ic2iw5oc3kw3sw2 --pass backward_data", 2 * 5 * 2 * 3 * 3),
         ("matmul 2x3x4:1x4x5", 2 * 2 * 3 * 4 * 5),
         ("rnn t3mb2sic4slc6", 2 * 3 * 2 * 10 * 16),
+        ("rnn t3mb2sic16 --dtype u8", 2 * 3 * 2 * 32 * 64),
         ("rnn t3mb2sic4slc6 --pass backward", 4 * 3 * 2 * 10 * 16),
         ("pool ic4ih6kh2sh2 --pass backward", None),
         ("lrn ic8ih4 --pass backward", None),

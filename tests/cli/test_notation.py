@@ -111,6 +111,7 @@ def test_names(driver, text, name):
         ("conv", "g2ic3oc4iw4kw1", "divisor of the 3 input channels"),
         ("pool", "ic1oc1", "ic1[oc]1"),
         ("lrn", "ic1alpha_", "ic1alpha[_]: expected a number"),
+        ("rnn", "sic4dhc6", "sic: expected the output size 6"),
         ("matmul", "3x4,4x5", "3x4[,]4x5"),
         ("matmul", "3x4", "expected src:weights"),
         ("matmul", "3x4:5x6", "expected 4 rows"),
