@@ -1,0 +1,41 @@
+"""A descriptor as a contender: bound, executed, or as the bare C call."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import pdlib
+from benchmarks.case import Contender
+from pdlib.cpu.runtime import runtime
+from pdlib.cpu.threads import creating
+
+Values = Mapping[str, Any]
+
+
+def bound(pd: pdlib.PrimitiveDesc, values: Values, results: Sequence[str] = ("dst",)) -> Contender:
+    """Through `bind`, with every argument in its chosen format."""
+    inputs = {name: values[name] if name == "workspace" else pd.pack(name, values[name]) for name in pd.inputs}
+    outputs = {name: pdlib.Memory(md) for name, md in pd.outputs.items()}
+    return Contender(pd.create_primitive().bind(**inputs, **outputs), lambda _: [outputs[name] for name in results])
+
+
+def executed(pd: pdlib.PrimitiveDesc, values: Values, results: Sequence[str] = ("dst",)) -> Contender:
+    """Through `execute`, with packed weights, and NumPy arrays in and out for the rest."""
+    execute = pd.create_primitive().execute
+    inputs = {name: pd.pack(name, values[name]) if name.startswith("weights") else values[name] for name in pd.inputs}
+
+    def call() -> list[Any]:
+        outputs = execute(**inputs)
+        return [np.asarray(outputs[name]) for name in results]
+
+    return Contender(call)
+
+
+def raw(step: Contender) -> Contender:
+    """The `dnnl_primitive_execute` inside a bound contender, on its memory and threads, with nothing around it."""
+    (program,), execute = step.call._idle, runtime().c.dnnl_primitive_execute  # type: ignore[attr-defined]
+    (call,) = (call for call in program._calls if getattr(call, "func", None) is execute)
+    # The step owns the C objects, so the closure must keep it alive.
+    return Contender(call, lambda _: step.read(None), partial(creating, program._first_threads))

@@ -1,0 +1,49 @@
+"""Results as text. A ratio above 1 is a win for pdlib."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from statistics import geometric_mean
+
+from benchmarks.case import PEERS, Row, library_of
+
+FASTEST = "the best peer"
+
+
+def line(name: str, row: Row) -> str:
+    """One case: each value, with its ratio to the first."""
+    (first, base), *others = row.values.items()
+    cells = [f"{first} {_amount(base, row.unit):>9}"]
+    for contender, value in others:
+        loss = " LOSS" if value < base and library_of(contender) in PEERS else ""
+        cells.append(f"{contender} {_amount(value, row.unit):>9} {value / base:5.2f}x{loss}")
+    cells += (f"{note} {value:.4g}" for note, value in row.notes.items())
+    return f"  {name:<38} {' | '.join(cells)}"
+
+
+def ratios(row: Row) -> Iterator[tuple[str, str, float]]:
+    """Each pdlib contender against each peer and against the best of them, and the first against the other ones."""
+    peers = {name: value for name, value in row.values.items() if library_of(name) in PEERS}
+    ours = {name: value for name, value in row.values.items() if name not in peers}
+    if len(peers) > 1:
+        peers[FASTEST] = min(peers.values())
+    for index, (subject, base) in enumerate(ours.items()):
+        for rival, value in (peers if index else row.values | peers).items():
+            if rival != subject:
+                yield subject, rival, value / base
+
+
+def summary(rows: Iterable[Row]) -> Iterator[str]:
+    """The geometric mean of each kind of ratio, with the worst one and the number of losses."""
+    found: dict[str, list[float]] = defaultdict(list)
+    for row in rows:
+        for subject, rival, ratio in ratios(row) if row.group is not None else ():
+            found[f"{row.group}{row.group and ': '}{subject} against {rival}"].append(ratio)
+    for title, values in found.items():
+        losses = f"behind in {sum(value < 1 for value in values)} of {len(values)}"
+        yield f"  = {title:<50} {geometric_mean(values):5.2f}x  (worst {min(values):.2f}x, {losses})"
+
+
+def _amount(value: float, unit: str) -> str:
+    if unit == "B":
+        return f"{value / 1e6:.1f} MB"
+    return f"{value * 1e6:.2f} us" if value < 1e-4 else f"{value * 1e3:.4g} ms"

@@ -1,0 +1,16 @@
+"""One module for each suite. Its `cases(settings)` yields each case's name with a function that runs it."""
+
+SUITES = (
+    "overhead",
+    "inner_product",
+    "kinds",
+    "rnn",
+    "conv_stacks",
+    "resnet",
+    "minilm",
+    "mlp",
+    "training",
+    "int8",
+    "memory",
+    "scaling",
+)
