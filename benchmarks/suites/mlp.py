@@ -30,12 +30,11 @@ def _in_numpy(weights: Weights, x: Array) -> Contender:
     names = [name.removesuffix("weight") for name in weights if name.endswith("weight")]
     *hidden, (last, last_bias) = [(weights[f"{name}weight"].T.copy(), weights[f"{name}bias"]) for name in names]
 
-    def call() -> Array:
+    def call() -> object:
         y = x
         for weight, bias in hidden:
             y = np.maximum(y @ weight + bias, 0)
-        y = y @ last + last_bias
-        return y
+        return y @ last + last_bias
 
     return Contender(call)
 
