@@ -61,7 +61,8 @@ def _candidates() -> Iterator[str]:
 
 
 def _open(path: str) -> Library:
-    c = ffi.dlopen(path)
+    # cffi closes the library as Python exits, while handles and OpenMP's workers may still need its code.
+    c = ffi.dlopen(path, getattr(os, "RTLD_NODELETE", 0))
     found = c.dnnl_version()
     if found.major != 3:
         raise LibraryError(f"this is oneDNN {found.major}.{found.minor}, whose C API differs: pdlib needs 3.x")

@@ -48,6 +48,18 @@ def test_the_named_library_is_used(monkeypatch, tmp_path):
     assert loader.library.__wrapped__().path == str(tmp_path / "mine.so")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_library_is_never_unloaded():
+    code = """
+        import gc, os
+        from pdlib.cffi_build.library import library
+        name = os.path.basename(os.path.realpath(library.__wrapped__().path))
+        gc.collect()
+        print(name in open("/proc/self/maps").read())
+    """
+    assert run_python(code).strip() == "True"
+
+
 def test_each_path_is_listed_once(monkeypatch):
     monkeypatch.setattr(loader, "_candidates", lambda: ["/missing/one.so", "/missing/a/../one.so", "/missing/two.so"])
     assert [line.split(":")[0].split("/")[-1] for line in load_failure().splitlines()[1:-1]] == ["one.so", "two.so"]
