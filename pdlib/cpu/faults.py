@@ -1,5 +1,6 @@
 """The one list of oneDNN's faults: valid requests that crash it or that it answers wrongly."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,8 +12,11 @@ from pdlib.desc.lrn import Lrn
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.op import Descs
 from pdlib.desc.pooling import Pooling
+from pdlib.desc.reduction import Reduction
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
+
+LONGEST_SUM = 2**14  # the most terms to add in one run
 
 
 def request_fault(request: Request) -> str:
@@ -30,6 +34,8 @@ def request_fault(request: Request) -> str:
     op, forward = request.op, (request.forward or request).mds
     if isinstance(op, Deconvolution) and request.data_type in INT8 and min(op.window.after) < 0:
         return "in int8, it leaves garbage where the output padding reaches past the last tap"
+    if isinstance(op, Reduction) and op.is_a_sum and forward["src"].size > LONGEST_SUM * forward["dst"].size:
+        return "it adds one by one in f32, and so loses digits in a long sum"
     if isinstance(op, Lrn) and op.local_size % 2 == 0:
         return "its window of an even size matches no framework's"
     if isinstance(op, Pooling) and op.has_partial_divisor(forward["src"].shape[2:]):
@@ -50,32 +56,51 @@ def kernel_fault(request: Request, kernel_name: str) -> str:
     """Why oneDNN's kernel `kernel_name` must be passed over, or an empty string. `request` has the kernel's layouts."""
     is_brgemm_avx2 = "brg" in kernel_name and "avx2" in kernel_name
     if is_brgemm_avx2 and request.attr.operands and (request.attr.has_sum or request.data_type in INT8):
-        return "it misreads the operands of post-ops in the last, partial vector"
+        return "Binary post-ops go wrong in int8, or beside a Sum"
     # A gradient has its tensor's shape, so the checks name the tensor in every pass.
     mds = {name.removeprefix("diff_"): md for name, md in request.mds.items()}
     check = _KERNEL_FAULTS.get(request.kind)
     return check(request, mds, kernel_name) if check else ""
 
 
+def _binary_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    dst, operands = mds["dst"], [mds[post_op.name] for post_op in request.attr.operands]
+    partial = [md for md in operands if 1 < md.size < dst.size]
+    if dst == dst.plain():
+        is_sound = dst.shape[-1] > 1
+    else:
+        is_sound = dst == dst.channels_last() and all(md.size == md.shape[1] for md in partial)
+    return "it misreads post-op operands that broadcast" if "jit" in kernel_name and partial and not is_sound else ""
+
+
 def _convolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    """For convolution and deconvolution, which runs on its kernels."""
     assert isinstance(request.op, Convolution)
     window, src, dst = request.op.window, mds["src"].shape, mds["dst"].shape
-    if request.prop_kind != "backward_weights":
-        return ""
-    if "jit_1x1" in kernel_name and min(src[1], dst[1]) < 16 and max(window.strides) > 1:
-        return "it corrupts the heap when a strided 1x1 convolution has few channels"
     image = (src if request.kind == "convolution" else dst)[2:]
     is_short = [size < extent for size, extent in zip(image, window.extents, strict=True)]
-    if ("jit_bf16" in kernel_name and any(is_short)) or ("jit:" in kernel_name and len(image) == 3 and is_short[0]):
-        return "it miscounts the padding where the kernel is longer than the image"
+    if request.prop_kind == "backward_weights":
+        if "jit_1x1" in kernel_name and min(src[1], dst[1]) < 16 and max(window.strides) > 1:
+            return "it corrupts the heap when a strided 1x1 convolution has few channels"
+        if ("jit_bf16" in kernel_name and any(is_short)) or ("jit:" in kernel_name and len(image) == 3 and is_short[0]):
+            return "its gradients are wrong where the kernel is longer than the image"
+    if ("jit_uni_int8" in kernel_name or "sse41" in kernel_name) and request.attr.operands and dst[1] % 8:
+        return "Binary post-ops crash or go wrong when the channels do not fill a vector"
+    if "brg" in kernel_name and "src_zero_point" in mds and (any(is_short) or len(image) == 3):
+        return "a zero point gives wrong values beside the padding"
     return ""
 
 
 def _deconvolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
-    if request.data_type in INT8 and "brgconv_strided" in kernel_name:
-        return "it compensates int8 sums wrongly"
-    if request.data_type in INT8 and "gemm" in kernel_name and mds["src"] == mds["src"].plain():
-        return "it accepts channels-first int8 data and reads it as channels-last"
+    assert isinstance(request.op, Deconvolution)
+    if request.data_type in INT8:
+        has_gaps = any(map(int.__lt__, request.op.window.kernel, request.op.window.strides))
+        if "brgconv_strided" in kernel_name:
+            return "its int8 results are wrong"
+        if kernel_name.startswith("jit") and (has_gaps or "src_zero_point" in mds):
+            return "its int8 results are wrong with a zero point, and where no tap lands"
+        if "gemm" in kernel_name and mds["src"] == mds["src"].plain():
+            return "it accepts channels-first int8 data and reads it as channels-last"
     return _convolution_fault(request, mds, kernel_name)
 
 
@@ -83,21 +108,26 @@ def _inner_product_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     src, weights = mds["src"], mds["weights"]
     if "ref" in kernel_name:
         return ""
-    if src.is_plain and weights.is_plain and _long_axes(src, 1) != _long_axes(weights, 1):
+    if src.is_plain and weights.is_plain and _flattening_order(src) != _flattening_order(weights):
         return "it flattens the source and the weights in different orders"
-    if request.prop_kind == "backward_data" and src.shape[0] > 1 and _long_axes(src)[0] != 0:
-        return "it fails when the batch is not the outermost axis of diff_src"
+    if request.prop_kind == "backward_data" and src.element_strides[0] < math.prod(src.shape[1:]):
+        return "it fails, or skips elements, when the batch is not the outermost axis of diff_src"
     return ""
 
 
-def _long_axes(md: MemoryDesc, first: int = 0) -> list[int]:
-    """The axes from `first` on that are longer than 1, from outermost to innermost."""
-    return [axis for axis in md.tag.order if axis >= first and md.shape[axis] > 1]
+def _flattening_order(md: MemoryDesc) -> list[int]:
+    return [axis for axis in md.tag.order if axis and md.shape[axis] > 1]
+
+
+def _lrn_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    if request.hint and "jit" in kernel_name and not request.hint.name.startswith(kernel_name):
+        return "it would read the workspace of another kernel, which has the same size and other contents"
+    return ""
 
 
 def _pooling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     if "jit" in kernel_name and request.attr.operands and mds["src"] == mds["src"].plain():
-        return "it transposes channels-first data, but not the operands of post-ops"
+        return "Binary post-ops go wrong on channels-first data"
     return ""
 
 
@@ -110,14 +140,16 @@ def _prelu_fault(request: Request, mds: Descs, kernel_name: str) -> str:
 
 def _resampling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     if "jit" in kernel_name and max(mds["src"].shape[2:] + mds["dst"].shape[2:]) == 1:
-        return "from one pixel to one pixel, it skips channels"
+        return "its results from one pixel to one pixel are wrong"
     return ""
 
 
 _KERNEL_FAULTS: dict[str, Callable[[Request, Descs, str], str]] = {
+    "binary": _binary_fault,
     "convolution": _convolution_fault,
     "deconvolution": _deconvolution_fault,
     "inner_product": _inner_product_fault,
+    "lrn": _lrn_fault,
     "pooling": _pooling_fault,
     "prelu": _prelu_fault,
     "resampling": _resampling_fault,

@@ -29,6 +29,11 @@ class Reduction(Op):
     passes = {"": Pass("algorithm src dst p eps", "src", "dst")}
     attributes = ("post_ops",)
 
+    @property
+    def is_a_sum(self) -> bool:
+        """Whether the algorithm adds its terms."""
+        return self.algorithm in ("sum", "mean", *NORMS)
+
     def infer(self, shapes: Shapes) -> dict[str, Shape]:
         src = shapes["src"]
         if self.algorithm != "sum" and any(src[axis] == 0 for axis in self.axes):

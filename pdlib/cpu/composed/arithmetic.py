@@ -11,6 +11,7 @@ from itertools import groupby
 import numpy as np
 
 from pdlib.cpu.composed.recipe import Recipe, Value
+from pdlib.cpu.faults import LONGEST_SUM
 from pdlib.cpu.native import fast_native_kernel
 from pdlib.desc import post_ops
 from pdlib.desc.attr import Attr
@@ -130,6 +131,13 @@ def reduce(recipe: Recipe, algorithm: str, x: Value, axes: Collection[int], out:
 
 def _reduce_middle(recipe: Recipe, algorithm: str, x: Value, out: Value) -> None:
     outer, count, inner = x.md.shape
+    parts = next(size for size in range(math.isqrt(count), 0, -1) if count % size == 0) if count > LONGEST_SUM else 1
+    if parts > 1:
+        # Two short runs keep more digits than a long one, and give every thread a share.
+        partial = recipe.temporary(MemoryDesc((outer * parts, 1, inner)).plain())
+        _reduce_middle(recipe, algorithm, x.view(outer * parts, count // parts, inner), partial)
+        _reduce_middle(recipe, algorithm, partial.view(outer, parts, inner), out)
+        return
     if inner == 1:
         values = {"src": x.view(outer, count), "dst": out.view(outer, 1)}
         if _add_if_fast(recipe, Reduction(algorithm, (1,)), values):

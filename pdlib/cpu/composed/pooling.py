@@ -61,16 +61,16 @@ def _partial_average(recipe: Recipe, op: Pooling, src: Value, dst: Value) -> Non
 
 def _dilated_average(recipe: Recipe, op: Pooling, src: Value, dst: Value) -> None:
     sizes = src.md.shape[2:]
-    window, divisors = op.full_window(sizes), recipe.constant(_divisors(op, sizes))
+    taps, divisors = list(_taps(op.full_window(sizes), sizes)), recipe.constant(_divisors(op, sizes))
 
     def gather(src: Array, dst: Array) -> None:
         dst.fill(0)
-        for _, inputs, outputs in _taps(window, sizes):
+        for _, inputs, outputs in taps:
             dst[outputs] += src[inputs]
 
     def scatter(src: Array, dst: Array) -> None:
         src.fill(0)
-        for _, inputs, outputs in _taps(window, sizes):
+        for _, inputs, outputs in taps:
             src[inputs] += dst[outputs]
 
     if recipe.request.is_fwd:
