@@ -84,8 +84,12 @@ def _convolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
             return "it corrupts the heap when a strided 1x1 convolution has few channels"
         if ("jit_bf16" in kernel_name and any(is_short)) or ("jit:" in kernel_name and len(image) == 3 and is_short[0]):
             return "its gradients are wrong where the kernel is longer than the image"
-    if ("jit_uni_int8" in kernel_name or "sse41" in kernel_name) and request.attr.operands and dst[1] % 8:
-        return "Binary post-ops crash or go wrong when the channels do not fill a vector"
+    if "jit_dw:sse41" in kernel_name and request.attr.has_sum and dst[1] % 8:
+        return "a Sum post-op crashes when the channels do not fill a vector"
+    if "jit_uni_int8" in kernel_name and request.attr.operands and dst[1] % 8:
+        return "Binary post-ops go wrong when the channels do not fill a vector"
+    if "x64:gemm" in kernel_name and request.data_type in INT8 and mds["src"] == mds["src"].plain():
+        return "it accepts channels-first int8 data and reads it as channels-last"
     if "brg" in kernel_name and "src_zero_point" in mds and (any(is_short) or len(image) == 3):
         return "a zero point gives wrong values beside the padding"
     return ""
@@ -99,8 +103,6 @@ def _deconvolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
             return "its int8 results are wrong"
         if kernel_name.startswith("jit") and (has_gaps or "src_zero_point" in mds):
             return "its int8 results are wrong with a zero point, and where no tap lands"
-        if "gemm" in kernel_name and mds["src"] == mds["src"].plain():
-            return "it accepts channels-first int8 data and reads it as channels-last"
     return _convolution_fault(request, mds, kernel_name)
 
 

@@ -145,6 +145,7 @@ def test_post_ops(rng, case, layout):
         (deconvolution((2, 3, 37), (16, 3, 3), strides=(3,), padding=[(1, 0)], output_padding=(2,)), "any"),
         (deconvolution((1, 3, 2, 2), (1, 3, 3, 1), strides=(3, 1)), "plain"),
         (convolution((2, 48, 1, 3, 3), (384, 1, 2, 1, 3), padding=[(1, 0), (0, 0), (2, 2)], groups=48), "any"),
+        (convolution((3, 1, 4, 4), (5, 1, 3, 2)), "plain"),
         (inner_product((1, 3, 5, 13), 1), "any"),
     ],
 )
