@@ -42,7 +42,7 @@ current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 def active() -> Trace:
     """The trace in progress."""
     if (trace := current.get()) is None:
-        raise untraceable("a traced value is used after its function has returned")
+        raise untraceable("a traced value is used after its function has returned, or `forward` is called directly")
     return trace
 
 

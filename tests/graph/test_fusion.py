@@ -1,5 +1,7 @@
 """What the planner merges, reorders and reuses, by counting steps."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -53,6 +55,16 @@ def test_steps(rng, name):
     function, expected = FUSED[name]
     model = Function(function, w=normal(rng, 16, 16), b=normal(rng, 16))
     assert_steps(both_plans(model, normal(rng, 8, 16), normal(rng, 8, 16))[0], expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 17, 1), (2, 16, 1, 1), (2, 3, 4, 5)])
+def test_operands_that_broadcast_along_any_axes(rng, shape):
+    conv, x = (nn.Conv1d if len(shape) == 3 else nn.Conv2d)(shape[1], shape[1], 1), normal(rng, *shape)
+    y = conv(x)
+    for stretched in sorted(set(itertools.product(*((1, size) for size in shape)))):
+        z = normal(rng, *stretched)
+        plan = pdlib.compile(lambda x, z: (conv(x) * z, (x + x) * z, ((y := conv(x)) + y) * z), x, z)
+        assert_close(plan(x, z), [y * z, 2 * x * z, 2 * y * z], name=str(stretched))
 
 
 def test_a_residual_block_is_one_step(rng):

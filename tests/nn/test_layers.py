@@ -167,6 +167,11 @@ def test_batch_norm_tracks_statistics_under_vjp_only():
     assert layer.num_batches_tracked.array == 1 and np.isfinite(layer.running_var).all()
 
 
+def test_prelu_at_zero_and_infinity():
+    y, backward = nn.PReLU().vjp([0, np.inf, -np.inf])
+    assert_close([y, backward(np.ones(3))[0]], [[0, np.inf, -np.inf], [0.25, 1, 0.25]])
+
+
 def test_embedding(rng):
     layer, indices = nn.Embedding(5, 3, padding_idx=-1), np.array([[0, 4], [2, 0]])
     y, backward = layer.vjp(indices)

@@ -100,10 +100,11 @@ def prelu(input: Value, weight: Value) -> Value:
     slopes, channels = math.prod(weight.shape), math.prod(input.shape[1:2])
     if slopes not in (1, channels):
         raise ShapeError(f"weight: expected 1 or {channels} slopes for input {input.shape}, got {weight.shape}")
-    # The two halves apart, because oneDNN's own PReLU takes a maximum and so drops NaN.
-    negative = ops.eltwise("relu", ops.linear_map(input, -1))
+    # As a product, because oneDNN's own PReLU takes a maximum and so drops NaN.
+    is_positive = ops.binary("gt", input, ops.zeros(()))
     weight = ops.reshape(weight, (slopes, *[1] * (input.ndim - 2)) if input.ndim else ())
-    return ops.binary("sub", ops.eltwise("relu", input), ops.binary("mul", negative, weight))
+    factor = ops.binary("add", ops.binary("mul", ops.linear_map(is_positive, -1, 1), weight), is_positive)
+    return ops.binary("mul", factor, input)
 
 
 def softmax_of(input: Value, dim: int, algorithm: str = "accurate") -> Value:
