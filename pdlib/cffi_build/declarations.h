@@ -186,6 +186,7 @@ status dnnl_primitive_desc_destroy(dnnl_primitive_desc_t);
 status dnnl_primitive_desc_query(pd, dnnl_query_t, int, void *);
 md dnnl_primitive_desc_query_md(pd, dnnl_query_t, int);
 status dnnl_primitive_create(dnnl_primitive_t *, pd);
+status dnnl_primitive_get_primitive_desc(const_dnnl_primitive_t, pd *);
 status dnnl_primitive_execute(const_dnnl_primitive_t, dnnl_stream_t, int, const dnnl_exec_arg_t *);
 status dnnl_primitive_destroy(dnnl_primitive_t);
 

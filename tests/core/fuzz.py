@@ -6,6 +6,8 @@ with open formats and contiguous arrays, which each kind's own tests compare wit
 """
 
 import contextlib
+import ctypes
+import mmap
 import pickle
 import random
 import signal
@@ -18,6 +20,7 @@ import numpy as np
 
 import pdlib
 from pdlib import Attr, Memory, MemoryDesc, post_ops
+from pdlib.cpu import program
 from tests.core import problems, reference
 from tests.support import ROOT, views
 
@@ -256,12 +259,29 @@ def run_case(seed, kinds):
         print("completed")
 
 
+def fenced(nbytes, make=None):
+    """pdlib's `allocate` with an unreadable page right behind the bytes, so that an overrun kills its own case."""
+    size = (nbytes // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+    block = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
+    assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(block.ctypes.data + size), mmap.PAGESIZE, 0)
+    return block[size - program.aligned(nbytes) :][:nbytes]
+
+
+def fence_buffers():
+    allocate = program.allocate
+    for name, module in sys.modules.items():
+        if name.startswith("pdlib") and getattr(module, "allocate", None) is allocate:
+            module.allocate = fenced
+
+
 def work(seeds, kinds):
     import resource  # not on Windows, where the tests that start this are skipped
 
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
     warnings.simplefilter("ignore", pdlib.PerformanceWarning)
+    fence_buffers()
     for seed in seeds:
+        program.release_scratch()  # scratch left by a larger case would hide an overrun
         print(f"seed {seed}", flush=True)
         signal.alarm(SECONDS_A_CASE)
         try:

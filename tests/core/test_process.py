@@ -10,7 +10,7 @@ import pytest
 import pdlib
 from pdlib.cpu.handle import Handle
 from tests.core import reference
-from tests.support import assert_close, normal, run_python
+from tests.support import ROOT, assert_close, normal, run_python
 
 SET_UP = """
 import gc, os, numpy as np, pdlib
@@ -129,6 +129,22 @@ def test_repeated_calls_create_no_handles(rng):
     for _ in range(100):
         primitive.execute(src=src, weights=weights)
     assert pdlib.live_handles() <= before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="fences need mprotect")
+def test_layouts_that_differ_only_in_size_one_axes_do_not_swap_kernels():
+    code = """
+        import numpy as np, pdlib
+        from pdlib.cpu.program import release_scratch
+        from tests.core.fuzz import fence_buffers
+        fence_buffers()
+        src = np.arange(6, dtype=np.float32).reshape(2, 3, 1)
+        for format in ("acb", "abc", "acb"):
+            release_scratch()
+            pd = pdlib.BatchNormFwdPD(pdlib.MemoryDesc(src.shape, "f32", format))
+            print(np.asarray(pd.create_primitive().execute(src=src)["mean"]).tolist())
+    """
+    assert run_python(code, PYTHONPATH=str(ROOT)).splitlines() == ["[1.5, 2.5, 3.5]"] * 3
 
 
 def test_a_handle_has_one_owner():
