@@ -122,6 +122,9 @@ def _flattening_order(md: MemoryDesc) -> list[int]:
 
 
 def _lrn_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    assert isinstance(request.op, Lrn)
+    if "lrn_jit" in kernel_name and (request.op.local_size == 1 or mds["src"].shape[1] % 16):
+        return "its backward pass crashes on a window of 1, and goes wrong when the channels do not fill a vector"
     if request.hint and "jit" in kernel_name and not request.hint.name.startswith(kernel_name):
         return "it would read the workspace of another kernel, which has the same size and other contents"
     return ""

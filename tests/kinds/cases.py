@@ -118,7 +118,7 @@ def lrn(rng):
     algorithm = pick(rng, "across_channels", "within_channel")
     options = {
         "algorithm": algorithm,
-        "local_size": pick(rng, 1, 2, 3, 4, 5, 5, 5, 7, 17),
+        "local_size": pick(rng, 1, 2, 3, 4, 5, 5, 5, 7, 15, 17),
         "alpha": pick(rng, 0.1, 1.5),
     }
     options |= {"beta": pick(rng, 0.75, 0.75, 0.75, 1.0, 0.4), "k": pick(rng, 1.0, 2.0)}

@@ -64,6 +64,8 @@ FLOAT_CASES = {
     "maximum of padding": pooling((2, 3, 2), "max", (2,), **ONLY_PADDING),
     "average of padding": pooling((2, 3, 2), "avg_exclude_padding", (2,), **ONLY_PADDING),
     "even lrn": lrn((2, 16, 3, 3), 4),
+    "lrn of one channel": lrn((2, 16, 5, 8), 1),
+    "lrn on a partial vector": lrn((2, 17, 7, 18), 7),
     "lrn workspaces": lrn((3, 48, 2, 2), 5),
     "flat group norm": normalization("GroupNorm", reference.group_norm, {"src": (3, 24), "shift": (24,)}, groups=2),
     "layer norm with shift": normalization("LayerNorm", reference.layer_norm, {"src": (3, 5, 8), "shift": (8,)}),

@@ -5,7 +5,7 @@ import pytest
 
 import pdlib
 from pdlib import Attr, MemoryDesc, post_ops
-from tests.kinds import reference
+from tests.kinds import harness, reference
 from tests.support import assert_close, normal
 
 ONE_TO_FIVE = np.arange(1, 6, dtype=np.float32).reshape(1, 1, 5)
@@ -109,7 +109,8 @@ def test_batch_variance_is_biased():
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 def test_group_norm_far_from_zero(rng, layout):
     src = normal(rng, 2, 32, 8, 8) + 100
-    pd = pdlib.GroupNormFwdPD(MemoryDesc(src.shape, "f32", layout), groups=2)
+    with harness.slow_kernels_allowed():
+        pd = pdlib.GroupNormFwdPD(MemoryDesc(src.shape, "f32", layout), groups=2)
     expected = reference.group_norm(src.astype(float), epsilon=1e-5, use_global_stats=False, groups=2)
     assert_close(pd.create_primitive().execute(src=src)["dst"], expected["dst"], 1e-4)
 
