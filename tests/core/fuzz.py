@@ -138,7 +138,7 @@ def fuzz_layouts(r, rng, kind):
     if kind == "Reorder" and plain.md("src").dtype == plain.md("dst").dtype:
         truth["dst"] = inputs["src"]
     if chain:
-        truth["dst"] = reference.after_post_ops(truth["dst"], chain, inputs)
+        truth["dst"] = np.float32(reference.after_post_ops(truth["dst"], chain, inputs))  # overflows as dst does
     results = run_somehow(r, pinned, inputs)
     compare(results, truth, exact=kind == "Reorder" and not chain)
     if not chain and plain.prop_kind == "forward_training" and _all_f32(plain) and problems.backward_classes(kind):
