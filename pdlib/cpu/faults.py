@@ -97,6 +97,8 @@ def _convolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
 
 def _deconvolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     assert isinstance(request.op, Deconvolution)
+    if "brgconv_strided" in kernel_name and request.attr.operands:
+        return "it reads outside the operands of post-ops"
     if request.data_type in INT8:
         has_gaps = any(map(int.__lt__, request.op.window.kernel, request.op.window.strides))
         if "brgconv_strided" in kernel_name:
@@ -130,6 +132,13 @@ def _lrn_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     return ""
 
 
+def _matmul_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    dst = mds["dst"]
+    if "ref" not in kernel_name and request.attr.operands and dst.with_format(dst.tag) != dst.plain():
+        return "it reads outside the operands of post-ops when the axes of dst are in another order"
+    return ""
+
+
 def _pooling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     if "jit" in kernel_name and request.attr.operands and mds["src"] == mds["src"].plain():
         return "Binary post-ops go wrong on channels-first data"
@@ -155,6 +164,7 @@ _KERNEL_FAULTS: dict[str, Callable[[Request, Descs, str], str]] = {
     "deconvolution": _deconvolution_fault,
     "inner_product": _inner_product_fault,
     "lrn": _lrn_fault,
+    "matmul": _matmul_fault,
     "pooling": _pooling_fault,
     "prelu": _prelu_fault,
     "resampling": _resampling_fault,

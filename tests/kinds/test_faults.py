@@ -130,6 +130,8 @@ def test_tensors_in_different_layouts(rng, case):
             convolution((1, 5, 3, 8), (5, 1, 3, 2), dilations=(2, 1), padding=[(4, 2), (0, 0)], groups=5),
             "channels_last",
         ),
+        (deconvolution((2, 5, 1), (32, 5, 3), strides=(2,), padding=[(0, 2)]), "any"),
+        (Case("Matmul", reference.matmul, {"src": (3, 3, 2, 3), "weights": (1, 3, 3, 32)}), "mixed"),
         (pooling((3, 32, 7, 4), "max", (2, 3)), "any"),
         (pooling((3, 32, 7, 4), "max", (2, 3)), "plain"),
         (Case("Matmul", reference.matmul, {"src": (2, 1, 17), "weights": (2, 17, 48)}), "channels_last"),
