@@ -90,8 +90,9 @@ def _convolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
         return "Binary post-ops go wrong when the channels do not fill a vector"
     if "x64:gemm" in kernel_name and request.data_type in INT8 and mds["src"] == mds["src"].plain():
         return "it accepts channels-first int8 data and reads it as channels-last"
-    if "brg" in kernel_name and "src_zero_point" in mds and (any(is_short) or len(image) == 3):
-        return "a zero point gives wrong values beside the padding"
+    is_compensated = request.data_type == "s8" or "src_zero_point" in mds
+    if "brg" in kernel_name and is_compensated and (any(is_short) or len(image) == 3):
+        return "an s8 source or a zero point gives wrong values beside the padding"
     return ""
 
 
@@ -134,8 +135,9 @@ def _lrn_fault(request: Request, mds: Descs, kernel_name: str) -> str:
 
 def _matmul_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     dst = mds["dst"]
-    if "ref" not in kernel_name and request.attr.operands and dst.with_format(dst.tag) != dst.plain():
-        return "it reads outside the operands of post-ops when the axes of dst are in another order"
+    is_regular = dst == dst.plain() or (dst.ndim == 2 and dst.element_strides[1] == 1)
+    if "ref" not in kernel_name and request.attr.operands and not is_regular:
+        return "it reads outside the operands of post-ops when dst is transposed, or batched with gaps"
     return ""
 
 
