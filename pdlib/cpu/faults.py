@@ -1,6 +1,7 @@
 """The one list of oneDNN's faults: valid requests that crash it or that it answers wrongly."""
 
 import math
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -84,15 +85,16 @@ def _convolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
             return "it corrupts the heap when a strided 1x1 convolution has few channels"
         if ("jit_bf16" in kernel_name and any(is_short)) or ("jit:" in kernel_name and len(image) == 3 and is_short[0]):
             return "its gradients are wrong where the kernel is longer than the image"
-    if "jit_dw:sse41" in kernel_name and request.attr.has_sum and dst[1] % 8:
-        return "a Sum post-op crashes when the channels do not fill a vector"
+    if "sse41" in kernel_name and request.attr.has_sum and dst[1] % 8:
+        return "a Sum post-op crashes or goes wrong when the channels do not fill a vector"
     if "jit_uni_int8" in kernel_name and request.attr.operands and dst[1] % 8:
         return "Binary post-ops go wrong when the channels do not fill a vector"
+    if "x64:gemm" in kernel_name and not (mds["src"].is_dense and mds["dst"].is_dense):
+        return "it overlooks gaps between the images of a batch"
     if "x64:gemm" in kernel_name and request.data_type in INT8 and mds["src"] == mds["src"].plain():
         return "it accepts channels-first int8 data and reads it as channels-last"
-    is_compensated = request.data_type == "s8" or "src_zero_point" in mds
-    if "brg" in kernel_name and is_compensated and (any(is_short) or len(image) == 3):
-        return "an s8 source or a zero point gives wrong values beside the padding"
+    if "brg" in kernel_name and request.data_type in INT8 and len(image) == 3:
+        return "some of its int8 results are wrong in three spatial axes"
     return ""
 
 
@@ -151,6 +153,8 @@ def _prelu_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     src = mds["src"]
     if "ref" in kernel_name:
         return "" if request.is_fwd else "it mixes up weights that broadcast along some axes only"
+    if src.padded_shape != src.shape == mds["weights"].shape:
+        return "with a slope for each element, it zeroes values when it pads the last block"
     return "" if src.blocks or src in (src.plain(), src.channels_last()) else "it misreads unusual orders of axes"
 
 
@@ -217,7 +221,7 @@ def has_vnni() -> bool:
 
 def int8_weights_check(request: Request, kernel_name: str) -> Callable[[str, Array], None] | None:
     """For a kernel that saturates on some int8 weights, the check that refuses those."""
-    older_kernel = any(isa in kernel_name for isa in ("sse41", "avx2")) and "vnni" not in kernel_name
+    older_kernel = re.search(r"(sse41|avx2|avx512_core)\b", kernel_name)  # newer ones have a suffix, such as _vnni
     if request.data_type not in INT8 or request.kind == "reorder" or (has_vnni() and not older_kernel):
         return None
     halves = request.kind.endswith("convolution") and request.data_type == "s8"

@@ -120,6 +120,7 @@ IMPLEMENTATIONS = [
     Implementation("bias", _fallback(rewrites.bias_as_post_op), ["matmul"]),
     Implementation("post_ops", _fallback(rewrites.separate_post_ops), _POST_OP_KINDS, FORWARD),
     Implementation("f32", _fallback(rewrites.through_f32), _WIDENED_KINDS),
+    Implementation("f32", rewrites.reorder_through_f32, ["reorder"]),
 ]
 
 

@@ -82,6 +82,15 @@ def through_f32(request: Request) -> Kernel:
     return recipe.kernel(f"{wide.name}+f32")
 
 
+def reorder_through_f32(request: Request) -> Kernel:
+    """A conversion between two narrow types, some pairs of which oneDNN lacks."""
+    if request.attr.changes_values or any(md.data_type == "f32" or md.opaque for md in request.mds.values()):
+        raise UnimplementedError("it covers only plain conversions between types other than f32")
+    recipe = Recipe(request)
+    recipe.copy(recipe.converted(recipe["src"], _as_f32(recipe["src"].md)), recipe["dst"])
+    return recipe.kernel()
+
+
 def _widened(request: Request) -> Request:
     wide = request.with_mds({name: _as_f32(md) for name, md in request.mds.items() if request.op.tensor(name)})
     if request.forward is None or request.hint is None:
