@@ -32,6 +32,8 @@ def request_fault(request: Request) -> str:
         return "its pooling kernels ignore a Sum post-op"
     if request.kind == "group_normalization" and request.mds["src"].ndim == 2:
         return "it overruns its buffers in a group norm without spatial axes"
+    if is_s32_copy(request):
+        return "some of its kernels round s32 through f32"
     op, forward = request.op, (request.forward or request).mds
     if isinstance(op, Deconvolution) and request.data_type in INT8 and min(op.window.after) < 0:
         return "in int8, it leaves garbage where the output padding reaches past the last tap"
@@ -44,6 +46,12 @@ def request_fault(request: Request) -> str:
     if isinstance(op, Pooling) and _has_empty_window(op, forward["src"].shape[2:]):
         return "it divides by zero, or routes a gradient astray, where a dilated window holds only padding"
     return ""
+
+
+def is_s32_copy(request: Request) -> bool:
+    """Whether `request` only moves s32 values to another layout."""
+    is_copy = request.kind == "reorder" and not request.attr.changes_values
+    return is_copy and all(md.data_type == "s32" and not md.opaque for md in request.mds.values())
 
 
 def _has_empty_window(op: Pooling, sizes: tuple[int, ...]) -> bool:
@@ -195,8 +203,11 @@ def needs_one_layout(request: Request) -> bool:
 
 
 def needs_regular_strides(request: Request) -> bool:
-    """Whether kernels take the arbitrary stride of a size-1 axis for a leading dimension."""
-    return request.kind == "matmul"
+    """Whether the arbitrary stride of a size-1 axis does harm.
+
+    Matmul takes it for a leading dimension. Other kinds choose a kernel by it, and then share one cache entry.
+    """
+    return request.kind in ("matmul", "batch_normalization", "group_normalization", "lrn", "pooling", "resampling")
 
 
 def workspace_follows_layout(request: Request) -> bool:

@@ -41,6 +41,18 @@ def layout_candidates(request: Request, required: Tag | None = None) -> Iterator
             yield candidate
 
 
+def respelled(request: Request) -> Request:
+    """`request` with one fixed choice of strides for size-1 axes, where oneDNN needs that."""
+    if not faults.needs_regular_strides(request):
+        return request
+    plain = {name: md for name, md in request.mds.items() if md.is_plain}
+    data = {name: md for name, md in plain.items() if name.endswith(("src", "dst"))}
+    if request.kind != "matmul" and data and all(md == md.channels_last() for md in data.values()):
+        return request.with_mds({name: md.channels_last() for name, md in plain.items() if md == md.channels_last()})
+    regular = {name: MemoryDesc(md.shape, md.data_type, strides=md.element_strides) for name, md in plain.items()}
+    return request.with_mds(regular)
+
+
 def _spelling(request: Request) -> list[object]:
     """What oneDNN sees of the layouts. Unlike `MemoryDesc`, it tells apart the strides of size-1 axes."""
     return [(md.outer_strides, md.blocks) for md in request.mds.values()]

@@ -11,7 +11,7 @@ from pdlib.cpu.binder import argument_numbers, c_descriptors
 from pdlib.cpu.c_memory_desc import LibraryLayout, Packed, from_c, to_c
 from pdlib.cpu.handle import Handle, check
 from pdlib.cpu.kernel import Kernel, Places
-from pdlib.cpu.layouts import layout_candidates
+from pdlib.cpu.layouts import layout_candidates, respelled
 from pdlib.cpu.opaque import workspace_md
 from pdlib.cpu.program import Program
 from pdlib.cpu.runtime import runtime
@@ -28,7 +28,7 @@ def native_kernels(request: Request) -> Iterator[Kernel]:
         raise UnimplementedError(reason)
     hint, threads, fallback = _native_hint(request), get_num_threads(), None
     for candidate in layout_candidates(request, _workspace_tag(request, hint)):
-        kernels = _kernels(_regular(candidate) if faults.needs_regular_strides(request) else candidate, hint, threads)
+        kernels = _kernels(respelled(candidate), hint, threads)
         if first := next(kernels, None):
             if not first.is_slow:
                 return chain([first], kernels)
@@ -49,14 +49,6 @@ def fast_native_kernel(request: Request) -> Kernel | None:
     except UnimplementedError:
         return None
     return None if kernel.is_slow else kernel
-
-
-def _regular(request: Request) -> Request:
-    """`request` with the strides of size-1 axes as C order would give them."""
-    plain = {name: md for name, md in request.mds.items() if md.is_plain}
-    return request.with_mds(
-        {n: MemoryDesc(md.shape, md.data_type, strides=md.element_strides) for n, md in plain.items()}
-    )
 
 
 def _workspace_tag(request: Request, hint: Handle | None) -> Tag | None:

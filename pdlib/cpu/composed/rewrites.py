@@ -6,6 +6,7 @@ from attrs import evolve
 
 from pdlib.cpu.composed.arithmetic import Step, chain, linear
 from pdlib.cpu.composed.recipe import Recipe, Value
+from pdlib.cpu.faults import is_s32_copy
 from pdlib.cpu.kernel import Kernel, choose, inference_kernel
 from pdlib.desc import post_ops
 from pdlib.desc.attr import Attr
@@ -83,10 +84,19 @@ def through_f32(request: Request) -> Kernel:
 
 
 def reorder_through_f32(request: Request) -> Kernel:
-    """A conversion between two narrow types, some pairs of which oneDNN lacks."""
+    """A conversion between two types other than f32, some pairs of which oneDNN lacks or rounds."""
     if request.attr.changes_values or any(md.data_type == "f32" or md.opaque for md in request.mds.values()):
         raise UnimplementedError("it covers only plain conversions between types other than f32")
     recipe = Recipe(request)
+    if is_s32_copy(request):
+        # The same bits, called f32, are moved and never converted.
+        mds = {name: md.plain() if md.is_any else md for name, md in request.mds.items()}
+        src, dst = (
+            evolve(recipe.argument(name, md), md=MemoryDesc.from_layout(md.shape, "f32", md.outer_strides, md.blocks))
+            for name, md in mds.items()
+        )
+        recipe.copy(src, dst)
+        return recipe.kernel()
     recipe.copy(recipe.converted(recipe["src"], _as_f32(recipe["src"].md)), recipe["dst"])
     return recipe.kernel()
 
