@@ -152,6 +152,8 @@ def _matmul_fault(request: Request, mds: Descs, kernel_name: str) -> str:
 
 
 def _pooling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    if "jit_int:avx2" in kernel_name and mds["src"].shape[1] % 32:
+        return "it reaches outside its buffers when the channels do not fill a vector"
     if "jit" in kernel_name and request.attr.operands and mds["src"] == mds["src"].plain():
         return "Binary post-ops go wrong on channels-first data"
     return ""

@@ -1,6 +1,6 @@
 """The layouts to try in place of "any", best first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pdlib.cpu import faults
 from pdlib.desc.memory_desc import MemoryDesc
@@ -9,10 +9,10 @@ from pdlib.desc.request import Request
 from pdlib.desc.tags import Tag
 
 
-def layout_candidates(request: Request, required: Tag | None = None) -> Iterator[Request]:
+def layout_candidates(request: Request, required: Mapping[str, Tag]) -> Iterator[Request]:
     """Forms of `request` to put to oneDNN. The data tensors of each share one layout, as fast kernels require.
 
-    A `required` layout overrides the pins. So does the leading pin where oneDNN is sound in one layout only. The
+    `required` layouts override the pins. So does the leading pin where oneDNN is sound in one layout only. The
     engine adds the reorders.
     """
     op, operands = request.op, [post_op.name for post_op in request.attr.operands]
@@ -24,7 +24,8 @@ def layout_candidates(request: Request, required: Tag | None = None) -> Iterator
     tags = list(_tags(request, [md for name, md in data.items() if name not in operands]))
     is_pinned = any(not md.is_any for name, md in data.items() if name not in operands)
     if required or (is_pinned and faults.needs_one_layout(request)):
-        forced = _laid_out(data, required or tags[0])
+        forced = {name: md.with_format(required[name]) for name, md in data.items() if name in required}
+        forced = forced or _laid_out(data, tags[0])
         request, data = request.with_mds(forced), forced
     tried = []
     if op.picks_layouts:

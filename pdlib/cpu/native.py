@@ -27,7 +27,7 @@ def native_kernels(request: Request) -> Iterator[Kernel]:
     if reason := faults.request_fault(request) or _foreign_layout(request):
         raise UnimplementedError(reason)
     hint, threads, fallback = _native_hint(request), get_num_threads(), None
-    for candidate in layout_candidates(request, _workspace_tag(request, hint)):
+    for candidate in layout_candidates(request, _workspace_tags(request, hint)):
         kernels = _kernels(respelled(candidate), hint, threads)
         if first := next(kernels, None):
             if not first.is_slow:
@@ -51,13 +51,15 @@ def fast_native_kernel(request: Request) -> Kernel | None:
     return None if kernel.is_slow else kernel
 
 
-def _workspace_tag(request: Request, hint: Handle | None) -> Tag | None:
-    """The layout in which the forward kernel ran, where the backward one has to run in it too."""
+def _workspace_tags(request: Request, hint: Handle | None) -> dict[str, Tag]:
+    """The layouts in which the forward kernel ran, where the backward one has to run in them too."""
     if hint is None or request.forward is None or not faults.workspace_follows_layout(request):
-        return None
-    c = runtime().c
-    c_md = c.dnnl_primitive_desc_query_md(hint.pointer, c.dnnl_query_exec_arg_md, c.DNNL_ARG_SRC)
-    return from_c(c_md, request.forward.mds["src"]).tag
+        return {}
+    c, tags = runtime().c, {}
+    for name, number in (("src", c.DNNL_ARG_SRC), ("dst", c.DNNL_ARG_DST)):
+        c_md = c.dnnl_primitive_desc_query_md(hint.pointer, c.dnnl_query_exec_arg_md, number)
+        tags[name] = tags[f"diff_{name}"] = from_c(c_md, request.forward.mds[name]).tag
+    return tags
 
 
 def _foreign_layout(request: Request) -> str:

@@ -84,6 +84,10 @@ def test_floats(rng, name, layout):
     harness.check(rng, FLOAT_CASES[name], layout)
 
 
+def test_int8_pooling_on_a_partial_vector(rng):
+    harness.check_int8(rng, pooling((1, 17, 2), "avg_exclude_padding", (1,)))
+
+
 def test_a_bf16_kernel_longer_than_the_image(rng):
     if "bf16" not in pdlib.info().dtypes:
         pytest.skip("this CPU has no bf16 products")
