@@ -5,6 +5,7 @@ from typing import Any
 
 from pdlib.cffi_build.library import ffi
 from pdlib.cpu.c_memory_desc import to_c
+from pdlib.cpu.caches import clear_onednn_cache
 from pdlib.cpu.handle import Handle, check
 from pdlib.cpu.runtime import runtime
 from pdlib.cpu.threads import creating
@@ -33,6 +34,33 @@ def c_descriptors(request: Request, hint: Handle | None, threads: int) -> Iterat
         yield Handle.create("primitive_desc", "clone", cursor.pointer, pins=hint)
         with creating(threads):
             status = c.dnnl_primitive_desc_next_impl(cursor.pointer)
+
+
+def c_primitive(descriptor: Handle, threads: int) -> Handle:
+    """The generated kernel for one of `c_descriptors`."""
+    c, actual = runtime().c, ffi.new("const_dnnl_primitive_desc_t *")
+    with creating(threads):
+        primitive = Handle.create("primitive", "create", descriptor.pointer, pins=descriptor)
+        check(c.dnnl_primitive_get_primitive_desc(primitive.pointer, actual), "a query")
+        if _identity(actual[0]) == _identity(descriptor.pointer):
+            return primitive
+        # The cache ignores the strides of size-1 axes, which the choice of kernel does not. So it can answer with
+        # another kernel, and that one would overrun this one's scratchpad.
+        clear_onednn_cache()
+        return Handle.create("primitive", "create", descriptor.pointer, pins=descriptor)
+
+
+def c_kernel_name(c_descriptor: Any) -> str:
+    """oneDNN's name for a descriptor's kernel."""
+    c, text = runtime().c, ffi.new("char **")
+    check(c.dnnl_primitive_desc_query(c_descriptor, c.dnnl_query_impl_info_str, 0, text), "a query")
+    return str(ffi.string(text[0]).decode())
+
+
+def _identity(c_descriptor: Any) -> tuple[str, int]:
+    c = runtime().c
+    scratchpad = c.dnnl_primitive_desc_query_md(c_descriptor, c.dnnl_query_scratchpad_md, 0)
+    return c_kernel_name(c_descriptor), c.dnnl_memory_desc_get_size(scratchpad)
 
 
 def argument_numbers(request: Request) -> dict[str, int]:

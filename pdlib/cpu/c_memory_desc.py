@@ -53,7 +53,7 @@ class Packed(Transformed):
 
     def emit_transform(self, program: Program, plain: Ref, form: Ref) -> None:
         packed = MemoryDesc.from_layout(self.plain.shape, self.plain.data_type, opaque=self.layout)
-        with using_threads(self.threads or get_num_threads()):
+        with using_threads(self.threads or get_num_threads(), exactly=bool(self.threads)):
             add_reorder(program, self.plain, plain, packed, form)
 
 

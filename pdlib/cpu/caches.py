@@ -8,7 +8,8 @@ from pdlib.cpu.program import release_scratch
 from pdlib.cpu.runtime import creation_lock, runtime
 
 
-def _clear_onednn_cache() -> None:
+def clear_onednn_cache() -> None:
+    """Drop the kernels that oneDNN keeps. Primitives in use keep theirs."""
     c, capacity = runtime().c, ffi.new("int *")
     with creation_lock:
         c.dnnl_get_primitive_cache_capacity(capacity)
@@ -16,7 +17,7 @@ def _clear_onednn_cache() -> None:
         c.dnnl_set_primitive_cache_capacity(capacity[0])
 
 
-CLEARERS: list[Callable[[], None]] = [clear_reorders, release_scratch, _clear_onednn_cache]
+CLEARERS: list[Callable[[], None]] = [clear_reorders, release_scratch, clear_onednn_cache]
 
 
 def clear_caches() -> None:

@@ -24,8 +24,6 @@ def request_fault(request: Request) -> str:
     """Why none of oneDNN's kernels may see `request`, or an empty string."""
     if any(md.size == 0 for md in request.mds.values()):
         return "it crashes on empty tensors or leaves their outputs unwritten"
-    if request.kind == "rnn" and request.data_type == "s8" and "amx" not in runtime().isa:
-        return "without AMX it computes an s8 src_layer wrongly: use u8"
     if request.attr.post_ops and request.kind in ("eltwise", "resampling"):
         return f"its {request.kind} kernels misread the operands of post-ops"
     if request.attr.has_sum and request.kind == "pooling":
@@ -76,7 +74,7 @@ def _binary_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     dst, operands = mds["dst"], [mds[post_op.name] for post_op in request.attr.operands]
     partial = [md for md in operands if 1 < md.size < dst.size]
     if dst == dst.plain():
-        is_sound = dst.shape[-1] > 1
+        is_sound = dst.shape[-1] > 1 and (dst.ndim < 3 or dst.shape[1] > 1)
     else:
         is_sound = dst == dst.channels_last() and all(md.size == md.shape[1] for md in partial)
     return "it misreads post-op operands that broadcast" if "jit" in kernel_name and partial and not is_sound else ""
@@ -97,17 +95,26 @@ def _convolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
         return "a Sum post-op crashes or goes wrong when the channels do not fill a vector"
     if "jit_uni_int8" in kernel_name and request.attr.operands and dst[1] % 8:
         return "Binary post-ops go wrong when the channels do not fill a vector"
-    if "x64:gemm" in kernel_name and not (mds["src"].is_dense and mds["dst"].is_dense):
-        return "it overlooks gaps between the images of a batch"
-    if "x64:gemm" in kernel_name and request.data_type in INT8 and mds["src"] == mds["src"].plain():
-        return "it accepts channels-first int8 data and reads it as channels-last"
+    if "ref" not in kernel_name and any(md.is_plain and not md.is_dense for md in mds.values()):
+        return "it overlooks gaps between elements"
+    if "gemm" in kernel_name and request.data_type in INT8 and not _is_channels_last(mds["src"], mds["dst"]):
+        return "it accepts channels-first int8 data and takes it for channels-last"
+    has_empty_windows = any(map(int.__ge__, map(max, window.before, window.after), window.extents))
+    if "brg" in kernel_name and request.data_type in INT8 and request.attr.scales and has_empty_windows:
+        return "it applies the wrong scale where a window holds only padding"
     if "brg" in kernel_name and request.data_type in INT8 and len(image) == 3:
         return "some of its int8 results are wrong in three spatial axes"
     return ""
 
 
+def _is_channels_last(*mds: MemoryDesc) -> bool:
+    return all(md == md.channels_last() for md in mds)
+
+
 def _deconvolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     assert isinstance(request.op, Deconvolution)
+    if "ncsp" in kernel_name:
+        return "its results are wrong with plain weights"
     if "brgconv_strided" in kernel_name and request.attr.operands:
         return "it reads outside the operands of post-ops"
     if request.data_type in INT8:
@@ -209,6 +216,8 @@ def needs_regular_strides(request: Request) -> bool:
 
     Matmul takes it for a leading dimension. Other kinds choose a kernel by it, and then share one cache entry.
     """
+    if request.kind == "convolution":
+        return request.prop_kind == "backward_data"
     return request.kind in ("matmul", "batch_normalization", "group_normalization", "lrn", "pooling", "resampling")
 
 

@@ -15,7 +15,7 @@ from pdlib.cpu.composed.lrn import lrn_kernel
 from pdlib.cpu.composed.pooling import pooling_kernel
 from pdlib.cpu.composed.rnn import rnn_kernels
 from pdlib.cpu.composed.shuffle import shuffle_kernel
-from pdlib.cpu.composed.winograd import winograd_kernel
+from pdlib.cpu.composed.winograd.kernel import winograd_kernels
 from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.native import fast_native_kernel, native_kernels
 from pdlib.cpu.opaque import reorder_transformed
@@ -104,7 +104,7 @@ _WIDENED_KINDS = (
 IMPLEMENTATIONS = [
     Implementation("empty", empty_kernel),
     Implementation("transform", reorder_transformed, ["reorder"]),
-    Implementation("winograd", winograd_kernel, ["convolution"], (*FORWARD, "backward_data"), ["f32"]),
+    Implementation("winograd", winograd_kernels, ["convolution"], (*FORWARD, "backward_data"), ["f32"]),
     Implementation("transpose", shuffle_kernel, ["shuffle"]),
     Implementation("onednn", _onednn_kernels),
     _composed("binary", formulas.binary_kernel),

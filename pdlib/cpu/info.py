@@ -13,13 +13,17 @@ from pdlib.errors import UnimplementedError
 
 @frozen
 class Info:
-    """The loaded library and this CPU. `dtypes` are those that products can be computed in; reorders take all."""
+    """The loaded library and this CPU.
+
+    `dtypes` are those that products can be computed in; reorders take all. `blas` says what was done to NumPy's threads.
+    """
 
     library: str
     version: str
     isa: str
     threads: int
     dtypes: tuple[str, ...]
+    blas: str
 
     def __str__(self) -> str:
         fields = asdict(self) | {"dtypes": " ".join(self.dtypes)}
@@ -30,7 +34,7 @@ def info() -> Info:
     """Load oneDNN and report the library, its version, the instruction set, the threads and the supported types."""
     state = runtime()
     dtypes = tuple(filter(_can_multiply, ("f32", "bf16", "f16", "s8", "u8")))
-    return Info(library().path, ".".join(map(str, state.version)), state.isa, get_num_threads(), dtypes)
+    return Info(library().path, ".".join(map(str, state.version)), state.isa, get_num_threads(), dtypes, state.blas)
 
 
 def _can_multiply(dtype: str) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from attrs import define, field
 
 from pdlib.cpu.program import Buffer, Program, Ref, Runner, allocate
-from pdlib.cpu.threads import get_num_threads
+from pdlib.cpu.threads import thread_setting
 from pdlib.desc.attr import Attr
 from pdlib.desc.dtypes import Array
 from pdlib.desc.engine import default_engine
@@ -84,16 +84,16 @@ def constant(values: Array) -> Ref:
 
 def add_reorder(program: Program, src_md: MemoryDesc, src: Ref, dst_md: MemoryDesc, dst: Ref) -> None:
     """Append a copy from one layout to another."""
-    program.add(_reorder(src_md, dst_md, get_num_threads())[0], {"src": src, "dst": dst})
+    program.add(_reorder(src_md, dst_md, thread_setting())[0], {"src": src, "dst": dst})
 
 
 def reorder_runner(src_md: MemoryDesc, dst_md: MemoryDesc) -> Runner:
     """Copies its first array to its second."""
-    return _reorder(src_md, dst_md, get_num_threads())[1]
+    return _reorder(src_md, dst_md, thread_setting())[1]
 
 
 @lru_cache(maxsize=256)
-def _reorder(src_md: MemoryDesc, dst_md: MemoryDesc, threads: int) -> tuple[Kernel, Runner]:
+def _reorder(src_md: MemoryDesc, dst_md: MemoryDesc, threads: tuple[int, bool]) -> tuple[Kernel, Runner]:
     kernel = inference_kernel(Reorder(), src=src_md, dst=dst_md)
     return kernel, Runner.of(kernel, ("src", "dst"))
 

@@ -5,17 +5,16 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-from pdlib.cffi_build.library import ffi
 from pdlib.cpu import faults
-from pdlib.cpu.binder import argument_numbers, c_descriptors
+from pdlib.cpu.binder import argument_numbers, c_descriptors, c_kernel_name, c_primitive
 from pdlib.cpu.c_memory_desc import LibraryLayout, Packed, from_c, to_c
-from pdlib.cpu.handle import Handle, check
+from pdlib.cpu.handle import Handle
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.layouts import layout_candidates, respelled
 from pdlib.cpu.opaque import workspace_md
 from pdlib.cpu.program import Program
 from pdlib.cpu.runtime import runtime
-from pdlib.cpu.threads import creating, get_num_threads
+from pdlib.cpu.threads import threads_for, using_threads
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.desc.tags import Tag
@@ -26,7 +25,7 @@ def native_kernels(request: Request) -> Iterator[Kernel]:
     """oneDNN's kernels for the first choice of layouts that reaches a fast one, or else any."""
     if reason := faults.request_fault(request) or _foreign_layout(request):
         raise UnimplementedError(reason)
-    hint, threads, fallback = _native_hint(request), get_num_threads(), None
+    hint, threads, fallback = _native_hint(request), threads_for(request), None
     for candidate in layout_candidates(request, _workspace_tags(request, hint)):
         kernels = _kernels(respelled(candidate), hint, threads)
         if first := next(kernels, None):
@@ -79,12 +78,10 @@ def _native_hint(request: Request) -> Handle | None:
 
 
 def _kernels(request: Request, hint: Handle | None, threads: int) -> Iterator[Kernel]:
-    c = runtime().c
     for descriptor in c_descriptors(request, hint, threads):
-        text = ffi.new("char **")
-        check(c.dnnl_primitive_desc_query(descriptor.pointer, c.dnnl_query_impl_info_str, 0, text), "a query")
-        name = ffi.string(text[0]).decode()
-        kernel = _kernel(request, descriptor, name, threads)
+        name = c_kernel_name(descriptor.pointer)
+        with using_threads(threads, exactly=True):
+            kernel = _kernel(request, descriptor, name, threads)
         if kernel and not faults.kernel_fault(request.with_mds({key: kernel.mds[key] for key in request.mds}), name):
             yield kernel
 
@@ -112,8 +109,7 @@ def _kernel(request: Request, descriptor: Handle, name: str, threads: int) -> Ke
 
     @cache
     def primitive() -> Handle:
-        with creating(threads):
-            return Handle.create("primitive", "create", descriptor.pointer, pins=descriptor)
+        return c_primitive(descriptor, threads)
 
     def emit(program: Program, at: Places) -> None:
         arguments = [(numbers[tensor], c_md.pointer, at[tensor]) for tensor, c_md in c_mds.items()]

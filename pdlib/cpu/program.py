@@ -69,6 +69,10 @@ class Ref(NamedTuple):
         """The place `nbytes` further on."""
         return Ref(self.buffer, self.offset + nbytes)
 
+    def rest(self) -> Array:
+        """The bytes from here to the buffer's end."""
+        return self.buffer.data.reshape(-1).view(np.uint8)[self.offset :]
+
     def view(self, md: MemoryDesc) -> Array:
         """The tensor that is here now."""
         return view_bytes(self.buffer.data, md, self.offset)
@@ -77,9 +81,9 @@ class Ref(NamedTuple):
 class Program:
     """Kernels emit their calls into a program once; running it then costs little more than the C calls."""
 
-    def __init__(self, scratch: Buffer | None = None) -> None:
+    def __init__(self) -> None:
         state = runtime()
-        self.scratch_buffer, self.scratch_nbytes = scratch or Buffer(), 0
+        self.scratch_buffer, self.scratch_nbytes = Buffer(), 0
         self._scratch_top = 0
         self._calls: list[Callable[[], Any]] = []
         self._handles: list[Handle] = []
@@ -99,16 +103,6 @@ class Program:
         self._scratch_top += aligned(nbytes)
         self.scratch_nbytes = max(self.scratch_nbytes, self._scratch_top)
         return place
-
-    def branch(self) -> Program:
-        """A program on the same scratch, for a Python call to run or skip. Pass it to `join` when it is complete."""
-        branch = Program(self.scratch_buffer)
-        branch._scratch_top = self._scratch_top
-        return branch
-
-    def join(self, branch: Program) -> None:
-        """Make room for the scratch of `branch`."""
-        self.scratch_nbytes = max(self.scratch_nbytes, branch.scratch_nbytes)
 
     def add_python(self, function: Callable[[], None], may_set_threads: bool = False) -> None:
         """Append a Python call. Users' code may change OpenMP's thread count; pdlib's own does not."""

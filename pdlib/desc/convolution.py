@@ -90,8 +90,9 @@ def transposed_window_of(
     src: Shape, weights: Shape, strides: PerAxis, dilations: PerAxis, padding: Padding, output_padding: PerAxis
 ) -> Window:
     """The window of a deconvolution. With "same" and "causal", dst is `strides` times as large as src."""
-    window = window_of(src, weights, strides, dilations, 0 if padding in ("same", "causal") else padding)
-    if padding in ("same", "causal"):
+    is_automatic = isinstance(padding, str) and padding in ("same", "causal")
+    window = window_of(src, weights, strides, dilations, 0 if is_automatic else padding)
+    if is_automatic:
         totals = [extent - stride for extent, stride in zip(window.extents, window.strides, strict=True)]
         before = tuple(max(total, 0) // 2 if padding == "same" else 0 for total in totals)
         window = evolve(window, before=before, after=tuple(map(int.__sub__, totals, before)))

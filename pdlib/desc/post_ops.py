@@ -75,3 +75,5 @@ class Binary:
 
 
 PostOp = Eltwise | Sum | Binary
+
+NAN_KEEPING_RELU = Eltwise("elu", 0)  # the same function as relu, which turns NaN into 0

@@ -23,7 +23,6 @@ from pdlib.graph.parameter import Parameter
 from pdlib.graph.selection import select
 from pdlib.graph.trace import Ranges
 
-_NAN_KEEPING_RELU = post_ops.Eltwise("elu", 0)
 
 
 class Grid(NamedTuple):
@@ -134,7 +133,7 @@ class _Rewriter:
                 codes = post_ops.Binary("add", MemoryDesc(post_op.operand.shape, "u8"), post_op.name)
                 chain += [post_ops.Eltwise("linear", 1 / grid.scale), codes, post_ops.Eltwise("linear", grid.scale)]
             else:
-                chain.append(post_ops.Eltwise("relu") if post_op == _NAN_KEEPING_RELU else post_op)
+                chain.append(post_ops.Eltwise("relu") if post_op == post_ops.NAN_KEEPING_RELU else post_op)
         if (result := node.outputs["dst"]) in self._made_as_u8:
             chain.append(post_ops.Eltwise("linear", 1 / self._made_as_u8[result][1].scale))
         node.inputs, node.request = _int8_product(node, source, rounding, chain)

@@ -11,6 +11,7 @@ from attrs import evolve, frozen
 
 from pdlib.cpu.kernel import Kernel, Places, choose, constant, inference_kernel
 from pdlib.cpu.program import Program, Ref
+from pdlib.desc.checks import Shape
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.op import Op
 from pdlib.desc.reorder import Reorder
@@ -24,6 +25,12 @@ class Value:
 
     md: MemoryDesc
     home: str | int | Ref
+    offset: int = 0  # bytes from the start of the home
+
+    def part(self, start: int, shape: Shape, strides: Shape | None = None) -> Value:
+        """The tensor that begins `start` elements further on. Without `strides` it is dense, in C order."""
+        md = MemoryDesc(shape, self.md.data_type, strides=strides)
+        return Value(md if strides else md.plain(), self.home, self.offset + start * md.dtype.itemsize)
 
     def view(self, *shape: int) -> Value:
         """The same dense bytes, read as `shape` in C order."""
@@ -122,9 +129,13 @@ class Recipe:
             homes: dict[object, Ref] = dict(enumerate(map(program.scratch, self._temporaries)))
             homes.update(at.items())
             for step, values in self._steps:
-                step(program, {key: v.home if isinstance(v.home, Ref) else homes[v.home] for key, v in values.items()})
+                step(program, {key: _place(value, homes) for key, value in values.items()})
 
         return Kernel(name or f"pdlib:{self.request.kind}", self.mds, emit, self._is_slow)
+
+
+def _place(value: Value, homes: Mapping[object, Ref]) -> Ref:
+    return (value.home if isinstance(value.home, Ref) else homes[value.home]).after(value.offset)
 
 
 def _mds(values: Mapping[str, Value]) -> dict[str, MemoryDesc]:

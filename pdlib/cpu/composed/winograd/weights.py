@@ -1,0 +1,45 @@
+"""Weights in Winograd's form: a (channels in, channels out) matrix for each position of a tile."""
+
+import numpy as np
+from attrs import frozen
+
+from pdlib.cpu.composed.winograd.transforms import transforms
+from pdlib.cpu.kernel import add_reorder, constant, inference_kernel
+from pdlib.cpu.opaque import Transformed
+from pdlib.cpu.program import Program, Ref
+from pdlib.desc.matmul import Matmul
+from pdlib.desc.memory_desc import MemoryDesc
+
+
+@frozen
+class WinogradWeights(Transformed):
+    """`form` is the layout that the batched matmul wants. The backward pass convolves with the weights turned round."""
+
+    tile: int
+    is_backward: bool
+    form: MemoryDesc
+
+    @property
+    def name(self) -> str:
+        return f"winograd {self.tile}x{self.tile}"
+
+    @property
+    def plain(self) -> MemoryDesc:
+        _, reads, writes = self.form.shape
+        shape, tag = ((reads, writes), "hwoi") if self.is_backward else ((writes, reads), "hwio")
+        return MemoryDesc((*shape, 3, 3), "f32", tag)
+
+    @property
+    def form_nbytes(self) -> int:
+        return self.form.nbytes
+
+    def emit_transform(self, program: Program, plain: Ref, form: Ref) -> None:
+        (positions, *channels), matrix = self.form.shape, transforms(self.tile).weights
+        matrix = matrix[:, ::-1] if self.is_backward else matrix
+        both_axes, pairs = np.kron(matrix, matrix).astype(np.float32), channels[0] * channels[1]
+        shapes = {"src": (positions, 9), "weights": (9, pairs), "dst": (positions, pairs)}
+        product = inference_kernel(Matmul(), **{name: MemoryDesc(shape).plain() for name, shape in shapes.items()})
+        dense = form if self.form == self.form.plain() else program.scratch(self.form.plain().nbytes)
+        program.add(product, {"src": constant(both_axes), "weights": plain, "dst": dense})
+        if dense is not form:
+            add_reorder(program, self.form.plain(), dense, self.form, form)
