@@ -1,10 +1,12 @@
 """What pdlib adds to a call, to the start of a program, and to NumPy's work in the same loop."""
 
+import compileall
 from functools import partial
 from statistics import median
 
 from attrs import evolve
 
+import pdlib
 from benchmarks import probes
 from benchmarks.case import Cases, Contender, Row, Settings, normal
 from benchmarks.measure import compare
@@ -51,6 +53,7 @@ def _layer(settings: Settings) -> Row:
 
 
 def _start_up(settings: Settings) -> Row:
+    compileall.compile_dir(pdlib.__path__[0], quiet=1)  # as pip has done for PyTorch, but not for a checkout
     libraries = ["pdlib", *{"torch"}.intersection(settings.peers)]
     rounds = [[probes.isolated(probes.start_up, name) for name in libraries] for _ in range(settings.rounds)]
     return Row(dict(zip(libraries, map(median, zip(*rounds, strict=True)), strict=True)), group=None)

@@ -48,7 +48,8 @@ def _pdlib_step(model: Any, x: Array, target: Array, is_sequence: bool) -> Calla
     def step() -> float:
         y, backward = model.vjp(x)
         loss, dy = nn.functional.mse_loss(y[0], target) if is_sequence else nn.functional.cross_entropy(y, target)
-        optimiser.step(backward((dy, None) if is_sequence else dy)[1])
+        # PyTorch leaves out the gradient of the input too.
+        optimiser.step(backward((dy, None) if is_sequence else dy, input_gradients=False)[1])
         return float(loss)
 
     return step

@@ -15,7 +15,7 @@ from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError
 
 MAX_THREADS = 1024
-_SMALLEST_SHARED_WORK = 300_000
+_SMALLEST_SHARED_WORK = 200_000
 _A_LOAD = 4  # what a value from the cache costs, in multiply-adds
 _STREAMING_KINDS = ("reorder", "binary", "concat", "sum")
 

@@ -1,8 +1,8 @@
 """oneDNN's data types, and their NumPy twins."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -10,27 +10,40 @@ from pdlib.errors import DTypeError
 
 Array = npt.NDArray[Any]
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "f32": np.dtype(np.float32),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f16": np.dtype(np.float16),
-    "s32": np.dtype(np.int32),
-    "s8": np.dtype(np.int8),
-    "u8": np.dtype(np.uint8),
-}
 FLOATS = ("f32", "bf16", "f16")
 INT8 = ("s8", "u8")
+ITEMSIZES = {"f32": 4, "bf16": 2, "f16": 2, "s32": 4, "s8": 1, "u8": 1}
 
-_NAMES: dict[object, str] = {key: name for name, dtype in DTYPES.items() for key in (dtype, dtype.type)}
+_BUILT_IN = {"f32": np.float32, "f16": np.float16, "s32": np.int32, "s8": np.int8, "u8": np.uint8}
+_NAMES: dict[object, str] = {key: name for name, kind in _BUILT_IN.items() for key in (kind, np.dtype(kind))}
+
+
+class _DTypes(Mapping[str, np.dtype[Any]]):
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        if name != "bf16":
+            return np.dtype(_BUILT_IN[name])
+        import ml_dtypes  # late, since it takes several times as long to import as NumPy and pdlib together
+
+        return np.dtype(ml_dtypes.bfloat16)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(ITEMSIZES)
+
+    def __len__(self) -> int:
+        return len(ITEMSIZES)
+
+
+DTYPES = _DTypes()
 
 
 def type_name(dtype: Any, argument: str = "dtype") -> str:
     """oneDNN's name for `dtype`, which is such a name or a NumPy type."""
     # Strings are never handed to NumPy, which reads "u8" as 8 bytes and "f16" as 16.
-    if isinstance(dtype, str):
-        name = dtype if dtype in DTYPES else None
-    else:
-        name = _NAMES.get(dtype) if isinstance(dtype, np.dtype | type) else None
-    if name is None:
-        raise DTypeError(f"{argument}: expected one of {', '.join(DTYPES)} or its NumPy type, got {dtype!r}")
-    return name
+    if isinstance(dtype, str) and dtype in ITEMSIZES:
+        return dtype
+    if isinstance(dtype, np.dtype | type):
+        if dtype in _NAMES:
+            return _NAMES[dtype]
+        if {DTYPES["bf16"], DTYPES["bf16"].type} & {dtype}:
+            return "bf16"
+    raise DTypeError(f"{argument}: expected one of {', '.join(DTYPES)} or its NumPy type, got {dtype!r}")

@@ -11,7 +11,7 @@ import numpy as np
 from attrs import field, frozen
 
 from pdlib.desc.checks import MAX_NBYTES, Shape, as_shape, axis_index, integer
-from pdlib.desc.dtypes import DTYPES, Array, type_name
+from pdlib.desc.dtypes import DTYPES, ITEMSIZES, Array, type_name
 from pdlib.desc.picture import draw
 from pdlib.desc.tags import ABSTRACT, Blocks, Tag, parse_tag
 from pdlib.errors import ArgumentError, LayoutError, ShapeError
@@ -63,7 +63,7 @@ class MemoryDesc:
         opaque: OpaqueLayout | None = None,
         letters: str = "",
     ) -> None:
-        itemsize = DTYPES[data_type].itemsize
+        itemsize = ITEMSIZES[data_type]
         if math.prod(filter(None, shape)) * itemsize > MAX_NBYTES:
             raise ShapeError(f"shape: expected at most 2**40 bytes, got {shape} of {data_type}")
         placement: object = opaque

@@ -45,7 +45,8 @@ def numpy_step(name: str, call: Callable[..., None], places: Sequence[Placed], s
 class Lowering:
     """Collects steps. A value may lie in several layouts at once; the first is the one it was made in."""
 
-    def __init__(self, tuner: Tuner | None = None) -> None:
+    def __init__(self, tuner: Tuner | None = None, is_repeat: bool = False) -> None:
+        self.is_repeat = is_repeat  # whether a backward pass has already run on the same saved values
         self.steps: list[Step] = []
         self.copies: dict[Value, list[Placed]] = {}
         self.pds: dict[Node, PrimitiveDesc] = {}
@@ -140,7 +141,7 @@ class Lowering:
         user = f"{node.label} ({pd.kind})" if node.label else pd.kind
         places = {name: self.placed(value, pd.md(name), user) for name, value in node.inputs.items()}
         if node.forward and "workspace" in pd.inputs:
-            places["workspace"] = self._workspace_for(pd, self.workspaces[node.forward])
+            places["workspace"] = self._workspace_for(pd, node.forward)
         places |= {name: Placed(md, Storage(md.nbytes)) for name, md in pd.outputs.items()}
         self.copies |= {value: [places[name]] for name, value in node.outputs.items()}
         if "workspace" in pd.outputs:
@@ -154,11 +155,12 @@ class Lowering:
             hint = select(unfused, {})
         return backward_request(hint.request, hint.choice, pass_name, {})
 
-    def _workspace_for(self, pd: PrimitiveDesc, saved: Placed) -> Placed:
-        """The saved workspace, or a copy if the pass would spoil it for a second call."""
-        if not faults.spoils_workspace(pd.request):
-            return saved
-        md = MemoryDesc((-(-saved.md.nbytes // 64), 16)).plain()  # storages come in whole cache lines
-        copy = Placed(md, Storage(md.nbytes))
-        self.steps.append(numpy_step("", np.copyto, [copy, saved._replace(md=md)], [md.shape] * 2))
-        return copy._replace(md=saved.md)
+    def _workspace_for(self, pd: PrimitiveDesc, forward: Node) -> Placed:
+        """The saved workspace or, where an earlier backward pass has spoiled that, one that is made again."""
+        if self.is_repeat and faults.spoils_workspace(pd.request):
+            again = self.pds[forward]
+            places = {name: self.placed(value, again.md(name), again.kind) for name, value in forward.inputs.items()}
+            places |= {name: Placed(md, Storage(md.nbytes)) for name, md in again.outputs.items()}
+            self.steps.append(Step(forward.label, again, cast(Kernel, again.choice), places, ("for its workspace",)))
+            return places["workspace"]
+        return self.workspaces[forward]

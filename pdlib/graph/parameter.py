@@ -45,10 +45,13 @@ class Parameter(Stored, NDArrayOperatorsMixin):
         """The values, read-only."""
         return self.state.array.view()
 
-    def converted(self, name: str, values: Any) -> Array:
-        """A copy of `values` that this parameter can adopt."""
-        array = self.state.array
-        return np.array(expect_shape(name, as_f32(name, values), array.shape), array.dtype)
+    def checked(self, name: str, values: Any) -> Array:
+        """`values` as an f32 array of this parameter's shape."""
+        return expect_shape(name, as_f32(name, values), self.state.array.shape)
+
+    def assign(self, values: Array) -> None:
+        """Hold a copy of values that are `checked`."""
+        self.adopt(np.array(values, self.state.array.dtype))
 
     def _stand_in(self) -> Any:
         return self.array if current.get() is None else Traced(ops.constant(self))

@@ -24,7 +24,6 @@ from pdlib.graph.selection import select
 from pdlib.graph.trace import Ranges
 
 
-
 class Grid(NamedTuple):
     """The values that u8 stands for: `scale * (code - zero)`."""
 

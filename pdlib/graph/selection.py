@@ -36,6 +36,9 @@ def _preferences(request: Request, held: Descs) -> Iterator[Descs]:
         yield {"src": held.get("src", data["src"]), "dst": data["dst"].channels_last()}  # int8 for the next product
     elif request.kind in _PRODUCTS:
         plain = {name: md.plain() for name, md in data.items()}
+        if request.prop_kind != "forward_inference":
+            # Weights that change at every step cost more to pack than packing saves.
+            plain |= {name: md.plain() for name, md in request.mds.items() if name.endswith("weights")}
         factors = {name: md for name, md in held.items() if name in ("src", "weights") and md.is_plain}
         yield plain | factors
         yield plain

@@ -1,11 +1,12 @@
 """The training pass: a forward program that fills a tape, and a backward program that reads it."""
 
-from collections.abc import Callable, Hashable, Mapping
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import field, frozen
 
 from pdlib.cpu.program import aligned, allocate
 from pdlib.cpu.threads import get_num_threads, using_threads
@@ -60,7 +61,7 @@ class TrainingPlan:
             for leaf in leaves(node.op.source)
         }
         self._lower_forward(graph.inputs, results, found)
-        self._backward: dict[bool, Schedule] = {}
+        self._backward: dict[tuple[bool, bool], Schedule] = {}
         self._threads, self._spare_tapes = get_num_threads(), list[Array]()
         self.last_use = 0
 
@@ -83,6 +84,7 @@ class TrainingPlan:
         for index, value in enumerate(results, len(inputs)):
             lowering.deliver(value, index)
         self._pds, self._workspaces = lowering.pds, lowering.workspaces
+        self._spoils_tape = any(pd.kind == "rnn" for pd in self._pds.values())
         self.forward = Schedule(lowering.steps, [*range(len(inputs) + len(results)), TAPE])
 
     def _keep(self, placed: Placed) -> None:
@@ -90,15 +92,16 @@ class TrainingPlan:
             placed.storage.base, placed.storage.offset = TAPE, self._tape_nbytes
             self._tape_nbytes += aligned(placed.storage.nbytes)
 
-    def backward(self, with_inputs: bool) -> Schedule:
+    def backward(self, with_inputs: bool, is_repeat: bool = False) -> Schedule:
         """The backward program, which is built when it is first asked for."""
-        if with_inputs not in self._backward:
+        variant = with_inputs, is_repeat and self._spoils_tape
+        if variant not in self._backward:
             with using_threads(self._threads):
-                self._backward[with_inputs] = self._lower_backward(with_inputs)
-        return self._backward[with_inputs]
+                self._backward[variant] = self._lower_backward(*variant)
+        return self._backward[variant]
 
-    def _lower_backward(self, with_inputs: bool) -> Schedule:
-        lowering, done = Lowering(), set(self._forward_nodes)
+    def _lower_backward(self, with_inputs: bool, is_repeat: bool) -> Schedule:
+        lowering, done = Lowering(is_repeat=is_repeat), set(self._forward_nodes)
         lowering.pds, lowering.workspaces = dict(self._pds), self._workspaces
         lowering.copies = {value: [placed] for value, placed in self._saved.items()}
         for index, seed in enumerate(self._seeds):
@@ -133,13 +136,14 @@ class TrainingPlan:
         self, saved: "Backward", dy: Any, on_grad: GradientCallback | None, with_inputs: bool
     ) -> tuple[Any, dict[str, Array]]:
         """The backward pass. See `Backward`."""
-        given, schedule = dict(mirrored("dy", self._results, dy)), self.backward(with_inputs)
+        given = dict(mirrored("dy", self._results, dy))
         seeds = [
             expect_shape("dy", as_f32("dy", given[index]), seed.shape) if index in given else np.zeros(seed.shape, F32)
             for index, seed in enumerate(self._seeds)
         ]
         grads = {name: np.empty(value.shape, F32) for name, value in self._of_parameters.items()}
         of_inputs = [np.empty(value.shape, F32) for value in self._of_inputs if with_inputs]
+        schedule = self.backward(with_inputs, is_repeat=next(saved.calls) > 0)
         token = _announce.set(None if on_grad is None else lambda name: on_grad(name, grads[name]))
         try:
             schedule.runner.run([*seeds, *grads.values(), *of_inputs, saved.tape], schedule.constants(saved.states))
@@ -159,6 +163,7 @@ class Backward:
     plan: TrainingPlan
     tape: Array
     states: States
+    calls: Iterator[int] = field(factory=itertools.count)
 
     def __call__(
         self, dy: Any, *, on_grad: GradientCallback | None = None, input_gradients: bool = True

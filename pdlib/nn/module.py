@@ -157,14 +157,14 @@ class Module:
             raise ArgumentError(
                 f"arrays: expected the keys of state_dict(); missing {missing}, unexpected {unexpected}"
             )
-        copies = {state[name]: state[name].converted(name, arrays[name]) for name in state if name in given}
-        for parameter, copy in copies.items():
-            parameter.adopt(copy)
+        checked = {state[name]: state[name].checked(name, arrays[name]) for name in state if name in given}
+        for parameter, values in checked.items():
+            parameter.assign(values)
 
     def __setattr__(self, name: str, value: Any) -> None:
         held = vars(self).get(name)
         if isinstance(held, Parameter) and not isinstance(value, Parameter) and value is not None:
-            held.adopt(held.converted(name, value))
+            held.assign(held.checked(name, value))
             return
         if isinstance(value, np.ndarray):
             # Plans copy plain arrays, so a change in place would never reach them.

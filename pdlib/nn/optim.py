@@ -1,7 +1,8 @@
-"""Optimisers, with PyTorch's update rules. Each update is a plan."""
+"""Optimisers, with PyTorch's update rules. A whole step is one plan."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from pdlib.desc.checks import flag, real
 from pdlib.desc.dtypes import Array
 from pdlib.errors import ArgumentError
 from pdlib.graph.cache import planned
-from pdlib.graph.tree import F32, as_f32, expect_shape
+from pdlib.graph.tree import F32
 from pdlib.nn.module import Module
 
 __all__ = ["SGD", "Adam", "Optimizer"]
+
+Tensors = tuple[tuple[Any, ...], ...]
 
 
 class Optimizer:
@@ -29,15 +32,18 @@ class Optimizer:
         """Update the parameters that `grads` names: all of them or, on an error, none."""
         if not isinstance(grads, Mapping):
             raise ArgumentError(f"grads: expected a mapping from names to arrays, got {type(grads).__name__}")
-        parameters = {name: self.model.get_parameter(name) for name in grads}
-        flat = [
-            expect_shape(name, as_f32(name, grads[name]), at.array.shape).reshape(-1) for name, at in parameters.items()
-        ]
-        for (name, parameter), gradient in zip(parameters.items(), flat, strict=True):
-            values = parameter.state.array
-            parameter.adopt(self._updated(name, values.reshape(-1), gradient).reshape(values.shape))
+        parameters = [self.model.get_parameter(name) for name in grads]
+        tensors = tuple(
+            (parameter.state.array, parameter.checked(name, gradient), *self.state.get(name, ()))
+            for parameter, (name, gradient) in zip(parameters, grads.items(), strict=True)
+        )
+        results = self._updated(list(grads), tensors) if tensors else ()
+        for name, parameter, (values, *state) in zip(grads, parameters, results, strict=True):
+            parameter.adopt(values)
+            self.state[name] = tuple(state)
 
-    def _updated(self, name: str, values: Array, gradient: Array) -> Array:
+    def _updated(self, names: list[str], tensors: Tensors) -> Tensors:
+        """From each parameter's values, gradient and state, its new values and state."""
         raise NotImplementedError
 
 
@@ -59,12 +65,9 @@ class SGD(Optimizer):
         if nesterov and (not momentum or dampening):
             raise ArgumentError(f"nesterov: expected a momentum and no dampening, got {momentum} and {dampening}")
 
-    def _updated(self, name: str, values: Array, gradient: Array) -> Array:
+    def _updated(self, names: list[str], tensors: Tensors) -> Tensors:
         settings = self.momentum, self.dampening, self.weight_decay, self.nesterov
-        (velocity,) = self.state.get(name, (None,))
-        updated, velocity = _descend(values, gradient, velocity, _vector(-self.lr), *settings)
-        self.state[name] = (velocity,)
-        return updated  # type: ignore[no-any-return]
+        return _descend(_vector(-self.lr), tensors, *settings)  # type: ignore[no-any-return]
 
 
 class Adam(Optimizer):
@@ -85,17 +88,16 @@ class Adam(Optimizer):
         self.betas = tuple(real("betas", beta, 0, math.nextafter(1, 0)) for beta in betas)
         self.eps = real("eps", eps, 0)
         self.decoupled_weight_decay = flag("decoupled_weight_decay", decoupled_weight_decay)
+        self.steps_taken: Counter[str] = Counter()
 
-    def _updated(self, name: str, values: Array, gradient: Array) -> Array:
-        count, mean, square = self.state.get(name) or (0, np.zeros_like(values), np.zeros_like(values))
-        first, second = (1 - beta ** (count + 1) for beta in self.betas)
+    def _updated(self, names: list[str], tensors: Tensors) -> Tensors:
+        self.steps_taken.update(names)
+        first, second = 1 - np.array(self.betas)[:, None] ** [self.steps_taken[name] for name in names]
+        decoupled = self.weight_decay if self.decoupled_weight_decay else 0.0
         # The two bias corrections, moved into the step size and the epsilon.
-        step, eps = _vector(-self.lr * math.sqrt(second) / first), _vector(self.eps * math.sqrt(second))
-        is_decoupled = self.decoupled_weight_decay and self.weight_decay
-        kept, decay = (_vector(1 - self.lr * self.weight_decay), 0.0) if is_decoupled else (None, self.weight_decay)
-        updated, mean, square = _adam(values, gradient, mean, square, step, eps, kept, decay, *self.betas)
-        self.state[name] = count + 1, mean, square
-        return updated  # type: ignore[no-any-return]
+        factors = np.array([-self.lr * np.sqrt(second) / first, self.eps * np.sqrt(second)], F32)
+        kept = _vector(1 - self.lr * decoupled) if decoupled else None
+        return _adam(factors, tensors, kept, self.weight_decay - decoupled, *self.betas)  # type: ignore[no-any-return]
 
 
 def _vector(number: float) -> Array:
@@ -107,40 +109,35 @@ def _scaled(values: Any, factor: float) -> Any:
     return values if factor == 1 else values * _vector(factor)
 
 
-@planned
-def _descend(
-    values: Any,
-    gradient: Any,
-    velocity: Any,
-    step: Any,
-    momentum: float,
-    dampening: float,
-    decay: float,
-    nesterov: bool,
-) -> tuple[Any, Any]:
-    if decay:
-        gradient = _scaled(values, decay) + gradient
-    if not momentum:
-        return gradient * step + values, None
-    velocity = gradient if velocity is None else _scaled(velocity, momentum) + _scaled(gradient, 1 - dampening)
-    return (_scaled(velocity, momentum) + gradient if nesterov else velocity) * step + values, velocity
+def _each_flat(rule: Callable[..., tuple[Any, ...]], tensors: Tensors) -> Tensors:
+    """`rule(index, values, gradient, *state)` for each parameter, on flat views."""
+    return tuple(
+        tuple(result.reshape(arrays[0].shape) for result in rule(index, *(array.reshape(-1) for array in arrays)))
+        for index, arrays in enumerate(tensors)
+    )
 
 
 @planned
-def _adam(
-    values: Any,
-    gradient: Any,
-    mean: Any,
-    square: Any,
-    step: Any,
-    eps: Any,
-    kept: Any,
-    decay: float,
-    first: float,
-    second: float,
-) -> tuple[Any, Any, Any]:
-    if decay:
-        gradient = _scaled(values, decay) + gradient
-    mean = (mean - gradient) * first + gradient
-    square = (gradient * gradient - square) * (1 - second) + square
-    return mean / (np.sqrt(square) + eps) * step + (values if kept is None else values * kept), mean, square
+def _descend(step: Any, tensors: Tensors, momentum: float, dampening: float, decay: float, nesterov: bool) -> Tensors:
+    def rule(index: int, values: Any, gradient: Any, velocity: Any = None) -> tuple[Any, ...]:
+        if decay:
+            gradient = _scaled(values, decay) + gradient
+        if not momentum:
+            return (gradient * step + values,)
+        velocity = gradient if velocity is None else _scaled(velocity, momentum) + _scaled(gradient, 1 - dampening)
+        return (_scaled(velocity, momentum) + gradient if nesterov else velocity) * step + values, velocity
+
+    return _each_flat(rule, tensors)
+
+
+@planned
+def _adam(factors: Any, tensors: Tensors, kept: Any, decay: float, first: float, second: float) -> Tensors:
+    def rule(index: int, values: Any, gradient: Any, mean: Any = 0.0, square: Any = 0.0) -> tuple[Any, ...]:
+        if decay:
+            gradient = _scaled(values, decay) + gradient
+        mean = (gradient - mean) * (1 - first) + mean
+        square = (gradient * gradient - square) * (1 - second) + square
+        step, eps = factors[:, index : index + 1]
+        return mean / (np.sqrt(square) + eps) * step + (values if kept is None else values * kept), mean, square
+
+    return _each_flat(rule, tensors)

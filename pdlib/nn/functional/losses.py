@@ -6,8 +6,8 @@ import numpy as np
 
 from pdlib.desc.checks import MAX_DIM, MAX_NDIM, expect_ndim, integer, one_of, real
 from pdlib.desc.dtypes import Array
-from pdlib.graph.host import whole_numbers
-from pdlib.graph.tree import as_f32, expect_shape
+from pdlib.graph.host import MAX_INDEXED, whole_numbers
+from pdlib.graph.tree import F32, as_f32, expect_shape
 
 
 def cross_entropy(
@@ -17,37 +17,42 @@ def cross_entropy(
     logits, target = as_f32("input", input), as_f32("target", target)
     expect_ndim("input", logits.shape, 1, MAX_NDIM)
     axis, smoothing = min(1, logits.ndim - 1), real("label_smoothing", label_smoothing, 0, 1)
-    classes = integer("input: the number of classes", logits.shape[axis], 1)
+    classes = integer("input: the number of classes", logits.shape[axis], 1, MAX_INDEXED)
     integer("ignore_index", ignore_index, -MAX_DIM)
+    # Classes first: NumPy is slow along a short last axis.
+    scores = np.ascontiguousarray(logits.swapaxes(0, axis)).reshape(classes, -1)
     if target.shape == logits.shape:
-        counted, probabilities = np.ones_like(target.take([0], axis), bool), target
+        counted, probabilities = np.ones(scores.shape[1], bool), target.swapaxes(0, axis).reshape(classes, -1)
     else:
-        expect_shape("target", target, logits.shape[:axis] + logits.shape[axis + 1 :])
-        counted = np.expand_dims(target != ignore_index, axis)
-        labels = whole_numbers("target", np.where(counted, np.expand_dims(target, axis), 0), 0, classes - 1)
-        probabilities = np.zeros_like(logits)
-        np.put_along_axis(probabilities, labels, counted, axis)
+        labels = expect_shape("target", target, logits.shape[:axis] + logits.shape[axis + 1 :]).reshape(-1)
+        counted = labels != ignore_index
+        probabilities = (np.arange(classes, dtype=F32)[:, None] == labels) & counted
+        if np.count_nonzero(probabilities) != np.count_nonzero(counted):
+            whole_numbers("target", labels[counted], 0, classes - 1)
+        probabilities = probabilities.astype(F32)
     if smoothing:
         probabilities = (1 - smoothing) * probabilities + np.float32(smoothing / classes) * counted
     with np.errstate(all="ignore"):
-        shifted = logits - logits.max(axis, keepdims=True)
+        shifted = scores - scores.max(0)
         gradient = np.exp(shifted)
-        sums = gradient.sum(axis, keepdims=True)
+        sums = gradient.sum(0)
         # Only where the target has weight, so that a masked logit of -inf adds nothing.
-        loss = (probabilities * (np.log(sums) - shifted)).sum(where=probabilities != 0, dtype=np.float64)
-        gradient *= probabilities.sum(axis, keepdims=True) / sums
+        loss = (probabilities * (np.log(sums) - shifted))[probabilities != 0].sum()
+        gradient *= probabilities.sum(0) / sums
         gradient -= probabilities
-    return _reduced(loss, gradient, np.count_nonzero(counted), reduction)
+    gradient = gradient.reshape(logits.swapaxes(0, axis).shape).swapaxes(0, axis)
+    return _reduced(loss, np.ascontiguousarray(gradient), 1, np.count_nonzero(counted), reduction)
 
 
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> tuple[float, Array]:
     """The squared error between two arrays of one shape."""
     values = as_f32("input", input)
-    error = values - expect_shape("target", as_f32("target", target), values.shape)
-    return _reduced(np.square(error).sum(dtype=np.float64), 2 * error, error.size, reduction)
+    error = np.asarray(values - expect_shape("target", as_f32("target", target), values.shape))
+    return _reduced(np.square(error).sum(), error, 2, error.size, reduction)
 
 
-def _reduced(loss: Any, gradient: Array, count: Any, reduction: str) -> tuple[float, Array]:
-    if one_of("reduction", reduction, ("mean", "sum")) == "sum":
-        return float(loss), gradient
-    return float(loss) / int(count) if count else float("nan"), gradient / np.float32(count or 1)
+def _reduced(loss: Any, gradient: Array, factor: float, count: Any, reduction: str) -> tuple[float, Array]:
+    """The loss and `factor * gradient`, which is scaled in place, as a sum or as the mean of `count` terms."""
+    divisor = int(count) if one_of("reduction", reduction, ("mean", "sum")) == "mean" else 1
+    gradient *= factor / (divisor or 1)
+    return float(loss) / divisor if divisor else float("nan"), gradient

@@ -1,14 +1,13 @@
 """Cuts a convolution into blocks, each of which goes through all the steps while it is in the cache."""
 
 import math
-import os
 from typing import NamedTuple
 
 from pdlib.cpu.composed.winograd.cost import Problem
 
 # A lane wants this many tiles to make up for loading the weights, and rows of this many values to make up for a call.
-_FEWEST_TILES = int(os.environ.get("WT", 48))
-_SHORTEST_ROW = int(os.environ.get("WR", 1024))
+_FEWEST_TILES = 48
+_SHORTEST_ROW = 1024
 _MOST_WEIGHTS_A_LANE = 2**20
 
 
@@ -31,7 +30,9 @@ def blocks(problem: Problem, tile: int, threads: int) -> list[Block]:
     fewest_rows = math.ceil(_FEWEST_TILES / across)
     wanted = threads * max(fewest_rows, math.ceil(_SHORTEST_ROW / min(problem.reads, problem.writes)))
     if down <= wanted:
-        spans = [(images, range(down)) for images in _parts(problem.batch, wanted / down, threads // math.gcd(threads, down))]
+        spans = [
+            (images, range(down)) for images in _parts(problem.batch, wanted / down, threads // math.gcd(threads, down))
+        ]
     else:
         spans = [(range(at, at + 1), band) for at in range(problem.batch) for band in _parts(down, wanted, threads)]
 
@@ -39,7 +40,7 @@ def blocks(problem: Problem, tile: int, threads: int) -> list[Block]:
 
     def lanes(rows: int) -> int:
         """With one lane, the threads share out the positions instead, and each loads only its part of the weights."""
-        return threads if is_light and rows % threads == 0 and rows >= threads * fewest_rows and not os.environ.get("WL") else 1
+        return threads if is_light and rows % threads == 0 and rows >= threads * fewest_rows else 1
 
     return [Block(images, band, lanes(len(images) * len(band))) for images, band in spans]
 

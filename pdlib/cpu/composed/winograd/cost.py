@@ -5,10 +5,10 @@ from typing import NamedTuple
 from pdlib.cpu.composed.winograd.transforms import POINTS
 
 # Costs count in multiply-adds at full speed.
-_A_TRANSFORMED_VALUE = 36
-_A_LOADED_WEIGHT = 20
+_A_TRANSFORMED_VALUE = 50
+_A_LOADED_WEIGHT = 32
 _THE_EXTRA_CALLS = 6e6
-_SAFE_LEAD = 0.9
+_SAFE_LEAD = 0.85
 # The error grows with the tile and with the channels that are summed.
 _MOST_CHANNELS_FOR_LARGE_TILES = 64
 

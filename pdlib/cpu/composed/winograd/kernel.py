@@ -91,7 +91,8 @@ def _weights_form(problem: Problem, tile: int, parts: list[Block]) -> MemoryDesc
     if problem.is_training or any(block.lanes > 1 for block in parts):
         return matrices.plain()
     data = MemoryDesc((matrices.shape[0], parts[0].rows_a_lane * problem.tiles(tile)[1], problem.reads)).plain()
-    return inference_kernel(Matmul(), src=data, weights=matrices).mds["weights"]
+    chosen = inference_kernel(Matmul(), src=data, weights=matrices).mds["weights"]
+    return chosen if chosen.blocks and chosen.is_dense else matrices.plain()
 
 
 def _steps(

@@ -36,7 +36,9 @@ class Pipeline:
         self._across = problem.tiles(tile)[1]
         rows = largest.lanes * largest.rows_a_lane * self._span
         room = MemoryDesc((rows, max(self._across * self._span, problem.src[1]), max(problem.reads, problem.writes)))
-        self._buffers = recipe.temporary(room.plain()), recipe.temporary(room.plain())
+        # With lanes, stages of unequal size get separate buffers, or one lane would write where another has just been.
+        buffers = [recipe.temporary(room.plain()) for _ in range(4 if largest.lanes > 1 else 2)]
+        self._buffers, (self._data, self._product) = buffers[:2], buffers[-2:]
         self._wide_product: Callable[..., Kernel] = cache(_wide_product)
 
     def transform_data(self, block: Block, src: Value) -> Value:
@@ -49,13 +51,13 @@ class Pipeline:
         self._along(source, ping.part(0, (images, down, span, row)), padding)
         halfway = ping.part(0, (lanes, rows, span, width, channels)).transposed(0, 2, 3, 1, 4)
         turned = self._recipe.copy(halfway, pong.part(0, halfway.md.shape)).view(lanes * span, width, rows * channels)
-        target = ping.part(0, (lanes * span, span, across, rows * channels)).transposed(0, 2, 1, 3)
+        target = self._data.part(0, (lanes * span, span, across, rows * channels)).transposed(0, 2, 1, 3)
         self._along(turned, target, self._problem.padding[1])
-        return ping.part(0, (lanes, span * span, across * rows, channels))
+        return self._data.part(0, (lanes, span * span, across * rows, channels))
 
     def multiply(self, data: Value, weights: Value) -> Value:
         """The product at each position, in the same layout. Only plain weights can serve several lanes."""
-        result = self._buffers[1].part(0, (*data.md.shape[:3], self._problem.writes))
+        result = self._product.part(0, (*data.md.shape[:3], self._problem.writes))
         if weights.md.is_plain:
             self._recipe.run(Matmul(), src=data, weights=weights.view(1, *weights.md.shape), dst=result)
         else:

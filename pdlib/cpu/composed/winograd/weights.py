@@ -1,5 +1,7 @@
 """Weights in Winograd's form: a (channels in, channels out) matrix for each position of a tile."""
 
+import math
+
 import numpy as np
 from attrs import frozen
 
@@ -36,10 +38,11 @@ class WinogradWeights(Transformed):
     def emit_transform(self, program: Program, plain: Ref, form: Ref) -> None:
         (positions, *channels), matrix = self.form.shape, transforms(self.tile).weights
         matrix = matrix[:, ::-1] if self.is_backward else matrix
-        both_axes, pairs = np.kron(matrix, matrix).astype(np.float32), channels[0] * channels[1]
+        # Every position has the same layout, so the nine taps can take it first and be mixed as flat rows.
+        taps, pairs = MemoryDesc((9, *channels)).with_format(self.form.tag), math.prod(self.form.padded_shape[1:])
+        if not taps.is_plain:
+            source, plain = plain, program.scratch(taps.nbytes)
+            add_reorder(program, taps.plain(), source, taps, plain)
         shapes = {"src": (positions, 9), "weights": (9, pairs), "dst": (positions, pairs)}
         product = inference_kernel(Matmul(), **{name: MemoryDesc(shape).plain() for name, shape in shapes.items()})
-        dense = form if self.form == self.form.plain() else program.scratch(self.form.plain().nbytes)
-        program.add(product, {"src": constant(both_axes), "weights": plain, "dst": dense})
-        if dense is not form:
-            add_reorder(program, self.form.plain(), dense, self.form, form)
+        program.add(product, {"src": constant(np.kron(matrix, matrix).astype(np.float32)), "weights": plain, "dst": form})
