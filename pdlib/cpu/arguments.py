@@ -32,7 +32,13 @@ class Slot:
         self._checked_state = f"checked for {request.data_type} {request.kind}" if self._check_values else ""
         # Arrays of this shape and type can go to C as they are; None where every array needs a closer look.
         self._ready_shape = md.shape if md == md.plain() and not self._check_values else None
+        self._reordered_shape = None if self._ready_shape or self._check_values or name == "workspace" else md.shape
         self._overwrites = None if faults.needs_two_buffers(request) else request.op.in_place.get(name)
+
+    def needs_only_a_reorder(self, value: Any) -> bool:
+        """Whether `value` is a sound array in C order, for a kernel that wants another layout."""
+        is_right = type(value) is np.ndarray and value.shape == self._reordered_shape and value.dtype == self._dtype
+        return is_right and value.flags.c_contiguous and value.flags.aligned
 
     def read(self, value: Any) -> Array:
         """The bytes of an input in the kernel's layout."""

@@ -106,6 +106,7 @@ IMPLEMENTATIONS = [
     Implementation("transform", reorder_transformed, ["reorder"]),
     Implementation("winograd", winograd_kernels, ["convolution"], (*FORWARD, "backward_data"), ["f32"]),
     Implementation("transpose", shuffle_kernel, ["shuffle"]),
+    _composed("sum", formulas.sum_kernel),
     Implementation("onednn", _onednn_kernels),
     _composed("binary", formulas.binary_kernel),
     _composed("eltwise", formulas.round_backward_kernel, "backward"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from pdlib.cpu import faults
 from pdlib.cpu.arguments import Slot, shared_buffers
-from pdlib.cpu.kernel import Kernel, add_reorder
+from pdlib.cpu.kernel import Kernel, add_reorder, with_pinned_layouts
 from pdlib.cpu.memory import Memory, shared_layout
 from pdlib.cpu.program import Buffer, Program, Ref, Runner, allocate
 from pdlib.desc.dtypes import Array
@@ -46,8 +46,10 @@ class Primitive:
         self._slots = {slot.name: slot for slot in self._inputs + self._outputs}
         self._required = {slot.name for slot in self._inputs} | ({"dst"} if request.attr.has_sum else set())
         self._names, self._has_workspace = set(self._slots), "workspace" in kernel.mds
-        self._runner = Runner.of(kernel, list(self._slots))
-        self._runner.prepare(len(slots))
+        self._convertible = [slot for slot in self._inputs if slot.md != slot.md.plain()]
+        # By the inputs that come in C order and are reordered in scratch, which spares a fresh buffer at every call.
+        self._runners: dict[tuple[str, ...], Runner] = {(): Runner.of(kernel, list(self._slots))}
+        self._runners[()].prepare(len(slots))
 
     def execute(self, /, **arguments: Any) -> dict[str, Memory]:
         """Run once, on arrays or `Memory` in any layout, and return every output. Safe from many threads.
@@ -88,13 +90,22 @@ class Primitive:
 
     def _run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Memory]) -> None:
         data = []
+        reordered: tuple[str, ...] = ()
+        for slot in self._convertible:
+            if slot.needs_only_a_reorder(inputs[slot.name]):
+                reordered += (slot.name,)
         for slot in self._inputs:
-            data.append(slot.read(inputs[slot.name]))
+            data.append(inputs[slot.name] if slot.name in reordered else slot.read(inputs[slot.name]))
         for memory in outputs.values():
             data.append(memory._data)
         if self._has_workspace:
             self._track_workspace(outputs.get("workspace") or inputs["workspace"])
-        self._runner.run(data)
+        (self._runners.get(reordered) or self._add_runner(reordered)).run(data)
+
+    def _add_runner(self, reordered: tuple[str, ...]) -> Runner:
+        pinned = self._request.unpinned().with_mds({name: self._slots[name].md.plain() for name in reordered})
+        runner = Runner.of(with_pinned_layouts(self._kernel, pinned), list(self._slots))
+        return self._runners.setdefault(reordered, runner)
 
     def _execute_with_copies(self, arguments: Mapping[str, Any]) -> dict[str, Memory]:
         """`execute` where an output that the caller passed has another layout, may overlap, or is wrong."""

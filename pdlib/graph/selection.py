@@ -42,6 +42,10 @@ def _preferences(request: Request, held: Descs) -> Iterator[Descs]:
         factors = {name: md for name, md in held.items() if name in ("src", "weights") and md.is_plain}
         yield plain | factors
         yield plain
-    elif leaders := [name for name in data if name in held and request.kind != "rnn"]:
+    elif request.kind == "rnn":
+        # Going backward oneDNN reads weights in PyTorch's own order, so they need no copy.
+        matrices = () if request.is_fwd else ("weights_layer", "weights_iter")
+        yield {name: request.mds[name].with_format("ldgoi") for name in matrices}
+    elif leaders := [name for name in data if name in held]:
         leader = max(leaders, key=lambda name: held[name].size)
         yield {leader: held[leader]}

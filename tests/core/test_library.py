@@ -98,4 +98,5 @@ def test_info():
     info = pdlib.info()
     assert info.version.startswith("3.")
     assert "f32" in info.dtypes
-    assert [line.split()[0] for line in str(info).splitlines()] == ["library", "version", "isa", "threads", "dtypes"]
+    labels = [line.split()[0] for line in str(info).splitlines()]
+    assert labels == ["library", "version", "isa", "threads", "dtypes", "blas"]

@@ -57,7 +57,7 @@ def test_steps(rng, name):
     assert_steps(both_plans(model, normal(rng, 8, 16), normal(rng, 8, 16))[0], expected)
 
 
-@pytest.mark.parametrize("shape", [(2, 17, 1), (2, 16, 1, 1), (2, 3, 4, 5)])
+@pytest.mark.parametrize("shape", [(2, 17, 1), (2, 1, 4), (2, 16, 1, 1), (2, 3, 4, 5)])
 def test_operands_that_broadcast_along_any_axes(rng, shape):
     conv, x = (nn.Conv1d if len(shape) == 3 else nn.Conv2d)(shape[1], shape[1], 1), normal(rng, *shape)
     y = conv(x)

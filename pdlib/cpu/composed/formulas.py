@@ -11,9 +11,11 @@ from pdlib.desc.post_ops import Eltwise as Function
 from pdlib.desc.reduction import NORMS, Reduction
 from pdlib.desc.request import Request
 from pdlib.desc.softmax import Softmax
+from pdlib.desc.variadic import Sum
 from pdlib.errors import UnimplementedError
 
 _MIRRORED = {"ge": "le", "le": "ge", "gt": "lt", "lt": "gt"}
+_MOST_FUSED_TERMS = 8
 
 
 def binary_kernel(request: Request, op: Binary) -> Kernel:
@@ -87,3 +89,15 @@ def round_backward_kernel(request: Request, op: Eltwise) -> Kernel:
     if op.function.algorithm != "round":
         raise UnimplementedError("it covers only round")
     return python_kernel("pdlib:round", request, lambda src, diff_dst, diff_src: diff_src.fill(0))
+
+
+def sum_kernel(request: Request, op: Sum) -> Kernel:
+    """A few unscaled terms as one binary primitive, which is generated for this CPU where oneDNN's sum is not."""
+    if set(op.scales) != {1} or not 2 <= op.count <= _MOST_FUSED_TERMS:
+        raise UnimplementedError(f"it covers only 2 to {_MOST_FUSED_TERMS} sources without scales")
+    recipe = Recipe(request, leading_tag(request))
+    if any(not md.is_any and md != recipe.mds[name] for name, md in request.mds.items()):
+        raise UnimplementedError("it covers only sources in one plain layout")
+    first, *others = (recipe[name] for name in op.sources)
+    chain(recipe, first, *(("add", other) for other in others), out=recipe["dst"])
+    return recipe.kernel()

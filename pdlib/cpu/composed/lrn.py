@@ -19,21 +19,22 @@ def lrn_kernel(request: Request, op: Lrn) -> Kernel:
     src, padding = recipe["src"], (op.local_size // 2, (op.local_size - 1) // 2)
     means = _window_means(recipe, op, chain(recipe, src, Eltwise("square")), padding)
     if request.is_fwd:
-        chain(recipe, means, *_base_to_the(op, -op.beta), ("mul", src), out=recipe["dst"])
+        chain(recipe, means, *_base_to_the(op, -op.beta, means), ("mul", src), out=recipe["dst"])
         return recipe.kernel()
-    direct = chain(recipe, means, *_base_to_the(op, -op.beta), ("mul", recipe["diff_dst"]))
-    shares = chain(recipe, means, *_base_to_the(op, -1), ("mul", direct), ("mul", src), out=means)
+    direct = chain(recipe, means, *_base_to_the(op, -op.beta, means), ("mul", recipe["diff_dst"]))
+    shares = chain(recipe, means, *_base_to_the(op, -1, means), ("mul", direct), ("mul", src), out=means)
     # An element gets a share from each window that holds it, and those lie in its own window mirrored.
     gathered = _window_means(recipe, op, shares, padding[::-1])
     chain(recipe, gathered, ("mul", src), linear(-2 * op.alpha * op.beta), ("add", direct), out=recipe["diff_src"])
     return recipe.kernel()
 
 
-def _base_to_the(op: Lrn, exponent: float) -> list[Step]:
+def _base_to_the(op: Lrn, exponent: float, means: Value) -> list[Step]:
     base = linear(op.alpha, op.k)
     if op.k > 0 and op.alpha >= 0 and exponent != -1:
         # oneDNN's pow calls the C library for each element, but its log and exp are vectorised.
-        return [base, Eltwise("log"), linear(exponent), Eltwise("exp")]
+        # Its exp turns NaN into inf. The minimum of a negative number and a mean changes nothing but to bring NaN back.
+        return [base, Eltwise("log"), linear(exponent), Eltwise("exp"), linear(-1), ("min", means), linear(-1)]
     return [base, Eltwise("pow", 1, exponent)]
 
 

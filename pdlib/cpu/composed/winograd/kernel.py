@@ -8,16 +8,15 @@ from attrs import evolve
 
 from pdlib.cpu.composed.arithmetic import Step, chain
 from pdlib.cpu.composed.recipe import Recipe, Value
+from pdlib.cpu.composed.winograd.blocks import Block, blocks
 from pdlib.cpu.composed.winograd.cost import Problem, beats_direct, tiles_by_cost
 from pdlib.cpu.composed.winograd.pipeline import Pipeline
-from pdlib.cpu.composed.winograd.blocks import Block, blocks
 from pdlib.cpu.composed.winograd.weights import WinogradWeights
 from pdlib.cpu.kernel import Kernel, Places, choose, inference_kernel
 from pdlib.cpu.program import Program, Runner
 from pdlib.cpu.threads import get_num_threads, using_threads
 from pdlib.desc import post_ops
 from pdlib.desc.convolution import Convolution
-from pdlib.desc.dtypes import Array
 from pdlib.desc.matmul import Matmul
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request

@@ -45,4 +45,6 @@ class WinogradWeights(Transformed):
             add_reorder(program, taps.plain(), source, taps, plain)
         shapes = {"src": (positions, 9), "weights": (9, pairs), "dst": (positions, pairs)}
         product = inference_kernel(Matmul(), **{name: MemoryDesc(shape).plain() for name, shape in shapes.items()})
-        program.add(product, {"src": constant(np.kron(matrix, matrix).astype(np.float32)), "weights": plain, "dst": form})
+        program.add(
+            product, {"src": constant(np.kron(matrix, matrix).astype(np.float32)), "weights": plain, "dst": form}
+        )
