@@ -152,8 +152,9 @@ def _strided_layout(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Memor
 
 def _span(array: Array) -> Array:
     """The bytes from the first element of `array` to its last."""
-    if array.flags.c_contiguous:
-        return array.reshape(-1).view(np.uint8)
+    in_memory_order = array.transpose(sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True))
+    if in_memory_order.flags.c_contiguous:
+        return in_memory_order.reshape(-1).view(np.uint8)
     last = sum((size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True))
     first = array[(slice(1),) * array.ndim].reshape(1).view(np.uint8)
     return np.lib.stride_tricks.as_strided(first, (last + array.itemsize,), (1,))

@@ -9,8 +9,6 @@ _A_TRANSFORMED_VALUE = 50
 _A_LOADED_WEIGHT = 32
 _THE_EXTRA_CALLS = 6e6
 _SAFE_LEAD = 0.85
-# The error grows with the tile and with the channels that are summed.
-_MOST_CHANNELS_FOR_LARGE_TILES = 64
 
 
 class Problem(NamedTuple):
@@ -31,8 +29,7 @@ class Problem(NamedTuple):
 
 def tiles_by_cost(problem: Problem) -> list[int]:
     """The tile sizes, cheapest first."""
-    accurate = [tile for tile in POINTS if tile <= 4 or problem.reads <= _MOST_CHANNELS_FOR_LARGE_TILES]
-    return sorted(accurate, key=lambda tile: _cost(problem, tile))
+    return sorted(POINTS, key=lambda tile: _cost(problem, tile))
 
 
 def beats_direct(problem: Problem, tile: int) -> bool:

@@ -115,10 +115,19 @@ def _steps(
             for post_op in request.attr.post_ops
             if not isinstance(post_op, post_ops.Sum)
         ]
-        if finish[:1] == [post_ops.NAN_KEEPING_RELU]:
-            finish[0] = post_ops.Eltwise("relu")  # cheaper, and a result with NaN is made again anyway
-        chain(recipe, result, *finish, out=result)
+        chain(recipe, result, *_with_cheap_relu(recipe, result, finish), out=result)
     return recipe.kernel()
+
+
+def _with_cheap_relu(recipe: Recipe, result: Value, steps: list[Step]) -> list[Step]:
+    """The relu that keeps NaN computes an exponential. It is not needed on `result`, which is finite or made again."""
+    match steps:
+        case [post_ops.NAN_KEEPING_RELU, *rest]:
+            return [post_ops.Eltwise("relu"), *rest]
+        case [("add", operand), post_ops.NAN_KEEPING_RELU, *rest]:
+            # relu(y + r) is max(-y, r) + y, bit for bit, and a maximum passes on a NaN in its operand.
+            return [("mul", recipe.constant(np.full((1, 1, 1, 1), -1))), ("max", operand), ("add", result), *rest]
+    return steps
 
 
 def _part_of(block: Block, tile: int, problem: Problem, value: Value) -> Value:

@@ -48,8 +48,12 @@ class Pipeline:
         images, down, row = len(block.images), len(block.tile_rows), width * channels
         source = src.part(block.images[0] * height * row, (images, height, row))
         padding = self._problem.padding[0] - block.tile_rows[0] * self._tile
-        self._along(source, ping.part(0, (images, down, span, row)), padding)
-        halfway = ping.part(0, (lanes, rows, span, width, channels)).transposed(0, 2, 3, 1, 4)
+        if images % lanes == 0:  # short steps for the reorder, whose prefetches then stay within the lane
+            self._along(source, ping.part(0, (images, span, down, row)).transposed(0, 2, 1, 3), padding)
+            halfway = ping.part(0, (lanes, images // lanes, span, down, width, channels)).transposed(0, 2, 4, 1, 3, 5)
+        else:
+            self._along(source, ping.part(0, (images, down, span, row)), padding)
+            halfway = ping.part(0, (lanes, rows, span, width, channels)).transposed(0, 2, 3, 1, 4)
         turned = self._recipe.copy(halfway, pong.part(0, halfway.md.shape)).view(lanes * span, width, rows * channels)
         target = self._data.part(0, (lanes * span, span, across, rows * channels)).transposed(0, 2, 1, 3)
         self._along(turned, target, self._problem.padding[1])

@@ -8,8 +8,8 @@ import numpy as np
 from pdlib.desc.dtypes import Array
 
 # The points at which the polynomials are evaluated, infinity aside. For m = 4, the textbook's 0, ±1 and ±2 lose three
-# times as many digits as these.
-POINTS = {6: (0, 1, -1, 1.875, -1.875, 0.5625, -0.5625), 4: (0, 1, -1, 0.5, -2), 3: (0, 1, -1, 2), 2: (0, 1, -1)}
+# times as many digits as these. Larger tiles would pass the promised error of 2e-5.
+POINTS = {4: (0, 1, -1, 0.5, -2), 3: (0, 1, -1, 2), 2: (0, 1, -1)}
 # Up to this size, one banded matrix for a whole axis costs less than a call for each group of tiles.
 _LONGEST_BANDED = 16
 
