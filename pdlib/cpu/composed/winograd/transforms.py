@@ -65,7 +65,7 @@ def data_runs(tile: int, tiles: int, size: int, padding: int) -> list[Run]:
         banded = np.vstack([matrix_over(start, low, high) for start in starts])
         return [Run(banded, low, 0, 1)]
     inner = [index for index, start in enumerate(starts) if 0 <= start <= size - tile - 2]
-    del inner[tiles - tiles % 2 :]  # the last of an odd number would seem to oneDNN to overlap the next position
+    del inner[2 * min(tiles // 2, size // (2 * tile)) :]  # oneDNN wants room for a whole step after the last repeat
     edges = {index: reach(index, index) for index in sorted(set(range(tiles)).difference(inner))}
     return [
         *(Run(data, starts[group[0]], group[0], len(group)) for group in (inner[::2], inner[1::2]) if group),

@@ -43,8 +43,8 @@ class WinogradWeights(Transformed):
         if not taps.is_plain:
             source, plain = plain, program.scratch(taps.nbytes)
             add_reorder(program, taps.plain(), source, taps, plain)
-        shapes = {"src": (positions, 9), "weights": (9, pairs), "dst": (positions, pairs)}
-        product = inference_kernel(Matmul(), **{name: MemoryDesc(shape).plain() for name, shape in shapes.items()})
+        src, weights, dst = (MemoryDesc(shape).plain() for shape in ((positions, 9), (9, pairs), (positions, pairs)))
+        product = inference_kernel(Matmul(), src=src, weights=weights, dst=dst)
         program.add(
             product, {"src": constant(np.kron(matrix, matrix).astype(np.float32)), "weights": plain, "dst": form}
         )

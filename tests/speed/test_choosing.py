@@ -1,0 +1,47 @@
+import time
+
+import numpy as np
+
+import pdlib
+from pdlib import nn
+from tests.support import assert_close, normal, run_python
+
+PROGRAM = """
+    import hashlib, numpy as np
+    from pdlib import nn
+    nn.manual_seed(1)
+    model = nn.Sequential(nn.Conv2d(96, 96, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(96 * 900, 10))
+    print(hashlib.sha256(model(np.random.default_rng(0).random((2, 96, 30, 30)))).hexdigest())
+"""
+
+
+def test_the_same_program_gives_the_same_bits():
+    assert run_python(PROGRAM, PYTHONHASHSEED="1") == run_python(PROGRAM, PYTHONHASHSEED="2")
+
+
+def test_tuning_keeps_results_shows_progress_and_reports(rng, capsys):
+    model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 36, 5))
+    x = normal(rng, 2, 8, 8, 8)
+    plan = pdlib.compile(model, x, tune=True)
+    assert_close(plan(x), model(x))
+    assert plan.explain().count("tuned: ") == 2
+    assert "tuning" in capsys.readouterr().err
+
+
+def test_tuning_passes_over_a_default_that_loses(rng):
+    calls = []
+
+    def sleepy(src, weights, bias, dst):
+        calls.append(time.sleep(0.05))
+        dst[...] = src @ weights.T + bias
+
+    layer, x = nn.Linear(8, 8), normal(rng, 2, 8)
+    with pdlib.register_implementation(
+        "sleepy", lambda r: pdlib.numpy_kernel("sleepy", r, sleepy), kind="inner_product"
+    ):
+        plans = [pdlib.compile(layer, x, tune=tune) for tune in (False, True)]
+    calls.clear()
+    assert_close(plans[1](x), x @ np.asarray(layer.weight).T + layer.bias)
+    assert len(calls) == 0
+    plans[0](x)
+    assert len(calls) == 1
