@@ -8,10 +8,7 @@ from pdlib.desc.dtypes import Array
 from pdlib.desc.rnn import GATES, Rnn
 from pdlib.graph import host, ops
 from pdlib.graph.node import Value
-from pdlib.graph.trace import active
 
-# The primitive's scratch grows with the steps, so long inference runs in pieces of about this many gate values.
-_GATES_A_PIECE = 2**22
 # As the weight of an extra input that is 1 after a sequence's end, this drives a gate to exactly 0 or 1.
 _SHUT = 1e30
 _GATES_AFTER_THE_END = {"lstm": (-_SHUT, _SHUT, 0, 0), "lbr_gru": (_SHUT, 0, 0), "vanilla_rnn": (-_SHUT,)}
@@ -31,7 +28,7 @@ class Weights(NamedTuple):
 
 def run(op: Rnn, x: Value, states: States, weights: Weights) -> tuple[Value, States]:
     """The outputs for `x` (T, N, C), and the last states. States are (1, 1, N, size), under oneDNN's input names."""
-    return _in_pieces(op, x, states, _for_onednn(op, weights))
+    return _primitive(op, x, states, _for_onednn(op, weights))
 
 
 def run_to_lengths(op: Rnn, x: Value, states: States, weights: Weights, lengths: Value) -> tuple[Value, States]:
@@ -53,7 +50,7 @@ def run_to_lengths(op: Rnn, x: Value, states: States, weights: Weights, lengths:
     extra = ops.reshape(ops.constant(shut), (1, 1, 1, *tensors["weights_layer"].shape[3:]))
     tensors["weights_layer"] = ops.concatenate([tensors["weights_layer"], extra], 2)
     is_over = ops.on_host(_is_over, (steps, batch, 1), order)
-    y, last = _in_pieces(
+    y, last = _primitive(
         Rnn(op.cell, "left2right", op.activation), ops.concatenate([gathered(x), is_over], 2), states, tensors
     )
     final = ops.take(ops.reshape(y, (steps * batch, y.shape[2])), ops.on_host(_last_rows, (batch,), lengths))
@@ -82,15 +79,6 @@ def _for_onednn(op: Rnn, weights: Weights) -> dict[str, Value]:
     if weights.hr:
         tensors["weights_projection"] = ops.reshape(ops.swap_axes(weights.hr), (1, 1, hidden, weights.hr.shape[0]))
     return tensors
-
-
-def _in_pieces(op: Rnn, x: Value, states: States, tensors: dict[str, Value]) -> tuple[Value, States]:
-    (steps, batch, channels), (*_, count, hidden) = x.shape, tensors["weights_layer"].shape
-    length = max(1, steps if active().training else _GATES_A_PIECE // max(1, batch * max(count * hidden, channels)))
-    starts, pieces = range(0, steps or 1, length), {}
-    for start in reversed(starts) if op.direction == "right2left" else starts:
-        pieces[start], states = _primitive(op, ops.narrow(x, 0, start, min(start + length, steps)), states, tensors)
-    return ops.concatenate([pieces[start] for start in starts]), states
 
 
 def _primitive(op: Rnn, x: Value, states: States, tensors: dict[str, Value]) -> tuple[Value, States]:

@@ -1,12 +1,14 @@
 """RNN, GRU and LSTM against a step-by-step reference."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import pdlib
 from pdlib import nn
-from pdlib.nn import recurrence
-from tests.graph.support import assert_gradients, kinds, leaves, mapped
+from pdlib.cpu.composed import rnn_chunks
+from tests.graph.support import assert_gradients, calls_in, leaves, mapped
 from tests.nn import reference
 from tests.support import assert_close, normal
 
@@ -117,18 +119,24 @@ def test_new_lengths_need_no_new_plan(rng):
 @each_cell
 @pytest.mark.parametrize("lengths", [None, [11, 4]])
 def test_long_sequences_run_in_pieces(rng, monkeypatch, kind, options, lengths):
-    monkeypatch.setattr(recurrence, "_GATES_A_PIECE", 40 if kind == "RNN" else 100)
+    monkeypatch.setattr(rnn_chunks, "_CHUNK_ELEMENTS", 0)
+    monkeypatch.setattr(rnn_chunks, "_FEWEST_STEPS", 3)
     layer, x = getattr(nn, kind)(3, 4, bidirectional=True, **options), normal(rng, 11, 2, 3)
-    plan = pdlib.compile(layer, x, lengths=lengths)
-    assert kinds(plan).count("rnn") >= 6
+    plans = []
+    assert calls_in(lambda: plans.append(pdlib.compile(layer, x, lengths=lengths)))["_chained.<locals>.emit"] == 2
+    (plan,) = plans
     assert_all_close(plan(x, lengths=lengths), reference.recurrent(layer, layer.state_dict(), x, lengths=lengths))
 
 
 def test_memory_is_proportional_to_the_output():
-    steps, batch, hidden = 2048, 32, 64
-    plan = pdlib.compile(nn.LSTM(4, hidden, bidirectional=True), np.empty((steps, batch, 4), np.float32))
-    assert max(step.pd.md("src_layer").shape[0] for step in plan.steps if step.kind == "rnn") <= steps // 4
-    assert plan._schedule.arena_nbytes <= 2 * (steps * batch * 2 * hidden * 4)
+    plan = pdlib.compile(nn.LSTM(4, 64, bidirectional=True), x := np.zeros((8192, 32, 4), np.float32))
+    pdlib.clear_caches()  # so that the call allocates all its scratch
+    tracemalloc.start()
+    try:
+        y, peak = plan(x)[0], tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak <= 3 * y.nbytes  # one direction's gates alone would be twice the output
 
 
 def test_dropout_acts_between_layers_under_vjp(rng):
