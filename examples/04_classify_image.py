@@ -15,10 +15,8 @@ from pdlib import nn
 
 def class_names() -> dict[str, str]:
     """timm's checkpoint has no names for ImageNet's classes, so they come from another model's configuration."""
-    names: dict[str, str] = json.loads(Path(hf_hub_download("microsoft/resnet-50", "config.json")).read_bytes())[
-        "id2label"
-    ]
-    return names
+    configuration = json.loads(Path(hf_hub_download("microsoft/resnet-50", "config.json")).read_bytes())
+    return dict(configuration["id2label"])
 
 
 def main(paths: list[str]) -> None:

@@ -1,6 +1,6 @@
 """oneDNN for Python, on NumPy arrays."""
 
-from pdlib import nn
+from pdlib import nn, post_ops
 from pdlib.cpu.caches import clear_caches
 from pdlib.cpu.engine import CpuEngine
 from pdlib.cpu.handle import live_handles
@@ -10,7 +10,6 @@ from pdlib.cpu.kernel import numpy_kernel
 from pdlib.cpu.memory import Memory
 from pdlib.cpu.primitive import Primitive
 from pdlib.cpu.threads import get_num_threads, set_num_threads
-from pdlib.desc import post_ops
 from pdlib.desc.attr import Attr
 from pdlib.desc.batch_norm import BatchNormBwdPD, BatchNormFwdPD
 from pdlib.desc.binary import BinaryPD

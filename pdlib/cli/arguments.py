@@ -45,7 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     parser = argparse.ArgumentParser(prog="pdlib", description="See what oneDNN chooses, and how fast that runs.")
     command = parser.add_subparsers(dest="command", required=True).add_parser
-    command("info", parents=[common], help="show the library, instruction set, threads and supported types")
+    command("info", parents=[common], help="show the library, instruction set, threads, types and BLAS")
     command("explain", parents=[problems, common], help="show the kernel, its alternatives and the chosen formats")
     bench = command("bench", parents=[problems, common], help="time the kernel")
     bench.add_argument("--seconds", type=seconds, default=0.5, help="for each problem; default: %(default)s")

@@ -15,7 +15,7 @@ from pdlib.desc.request import Request
 from pdlib.desc.tags import axis_letters
 from pdlib.errors import ArgumentError, DTypeError, LayoutError, ShapeError
 
-_OVERLAP_EFFORT = 10_000  # how hard NumPy tries to prove that two interleaved views are apart
+_OVERLAP_EFFORT: Any = 10_000  # how hard NumPy tries to prove that two interleaved views are apart
 
 
 class Slot:
@@ -146,7 +146,7 @@ def shared_buffers(request: Request, values: Mapping[str, Array | Memory]) -> li
     shared = []
     for output in filter(request.is_output, views):
         for other, view in views.items():
-            if other == output or not _overlap(views[output], view):
+            if other == output or not may_overlap(views[output], view):
                 continue
             if request.op.in_place.get(output) != other or not _same_place(values[output], values[other]):
                 raise LayoutError(f"{output}: expected memory of its own, got memory that overlaps {other}")
@@ -173,8 +173,9 @@ def _footprint(value: Array | Memory) -> Array:
     return value._data if isinstance(value, Memory) and not value.md.is_plain else np.asarray(value)
 
 
-def _overlap(one: Array, other: Array) -> bool:
-    return np.may_share_memory(one, other, _OVERLAP_EFFORT)  # type: ignore[arg-type]
+def may_overlap(one: Array, other: Array) -> bool:
+    """Whether two arrays share an element, or interleave too finely to tell."""
+    return np.may_share_memory(one, other, _OVERLAP_EFFORT)
 
 
 def _same_place(one: Array | Memory, other: Array | Memory) -> bool:

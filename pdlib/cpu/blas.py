@@ -7,17 +7,16 @@ timeout they sleep instead. Their number and NumPy's results stay the same.
 import ctypes
 import os
 import sys
-
-import numpy as np
+from importlib import import_module
 
 _TIMEOUT = "OPENBLAS_THREAD_TIMEOUT"
 
 
 def calm_blas() -> str:
     """Shorten the timeout if that is safe and wanted, and say what was done. Call it once."""
-    blas = ctypes.CDLL(np._core._multiarray_umath.__file__)  # type: ignore[attr-defined]
     if os.environ.get("PDLIB_KEEP_BLAS"):
         return "left alone: PDLIB_KEEP_BLAS is set"
+    blas = ctypes.CDLL(import_module("numpy._core._multiarray_umath").__file__)  # it links NumPy's BLAS
     if not hasattr(blas, "openblas_read_env") or not hasattr(blas, "blas_thread_shutdown_"):
         return "left alone: NumPy does not use OpenBLAS's threads"
     if _TIMEOUT in os.environ:

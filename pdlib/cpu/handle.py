@@ -3,7 +3,7 @@
 from typing import Any, NoReturn
 
 from pdlib.cffi_build.library import ffi, library
-from pdlib.errors import LibraryError
+from pdlib.errors import ArgumentError, LibraryError
 
 _live: set[int] = set()
 
@@ -37,7 +37,7 @@ class Handle:
         self._forget(id(self))
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a oneDNN object cannot be copied or pickled: keep its arguments and create it again")
+        raise ArgumentError("a oneDNN object cannot be copied or pickled: keep its arguments and create it again")
 
 
 def live_handles() -> int:

@@ -15,7 +15,8 @@ from pdlib.errors import UnimplementedError
 class Info:
     """The loaded library and this CPU.
 
-    `dtypes` are those that products can be computed in; reorders take all. `blas` says what was done to NumPy's threads.
+    `dtypes` are those that products can be computed in; reorders take all.
+    `blas` says what was done to NumPy's threads.
     """
 
     library: str
@@ -31,7 +32,7 @@ class Info:
 
 
 def info() -> Info:
-    """Load oneDNN and report the library, its version, the instruction set, the threads and the supported types."""
+    """Load oneDNN and report the library, its version, the instruction set, the threads, the types and BLAS."""
     state = runtime()
     dtypes = tuple(filter(_can_multiply, ("f32", "bf16", "f16", "s8", "u8")))
     return Info(library().path, ".".join(map(str, state.version)), state.isa, get_num_threads(), dtypes, state.blas)

@@ -1,7 +1,7 @@
 """Convolution and deconvolution, in one to three spatial axes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from attrs import evolve, frozen
 
@@ -112,7 +112,7 @@ class _Queries(WeightQueries):
     @property
     def window(self) -> Window:
         """The kernel size, strides, dilations and resolved padding."""
-        return self.request.op.window  # type: ignore[attr-defined, no-any-return]
+        return cast(Convolution, self.request.op).window
 
 
 class ConvolutionFwdPD(_Queries, op=Convolution):

@@ -24,7 +24,8 @@ class _DTypes(Mapping[str, np.dtype[Any]]):
             return np.dtype(_BUILT_IN[name])
         import ml_dtypes  # late, since it takes several times as long to import as NumPy and pdlib together
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: type[np.generic] = ml_dtypes.bfloat16
+        return np.dtype(bfloat16)
 
     def __iter__(self) -> Iterator[str]:
         return iter(ITEMSIZES)

@@ -9,8 +9,6 @@ from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.op import TensorLike, as_memory_desc
 from pdlib.errors import ArgumentError
 
-__all__ = ["Binary", "Eltwise", "PostOp", "Sum"]
-
 BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "max", "min", "ge", "gt", "le", "lt", "eq", "ne")
 
 # Each algorithm with the alpha and beta that give the function its usual meaning.

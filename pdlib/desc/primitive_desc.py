@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, NoReturn, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self, cast
 
 from pdlib.desc.attr import Attr
 from pdlib.desc.checks import Shape, one_of
@@ -37,12 +37,12 @@ class PrimitiveDesc:
             cls._op_type, cls._pass_name = op, pass_name
             _CLASSES[op, pass_name] = cls
 
-    @staticmethod
-    def from_request(request: Request, choice: Choice | None = None) -> PrimitiveDesc:
+    @classmethod
+    def from_request(cls, request: Request, choice: Choice | None = None) -> Self:
         """The descriptor, of the class that fits, for a request that is already checked. Gives no warning."""
         pd = object.__new__(_CLASSES[type(request.op), "forward" if request.is_fwd else request.prop_kind])
         vars(pd).update(request=request, choice=choice or default_engine().choose(request))
-        return pd
+        return cast(Self, pd)
 
     def _describe(self, op: Op, prop_kind: str, attr: Attr | None, /, **tensors: Any) -> None:
         self._resolve(forward_request(op, prop_kind, tensors, attr))
@@ -73,7 +73,9 @@ class PrimitiveDesc:
     __copy__ = __deepcopy__
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError(f"{type(self).__name__} fits one CPU and is not pickled: create it again from its arguments")
+        raise ArgumentError(
+            f"{type(self).__name__} fits one CPU, so cannot be pickled: create it again from its arguments"
+        )
 
     @property
     def kind(self) -> str:
@@ -136,7 +138,7 @@ class PrimitiveDesc:
     def alternatives(self) -> list[Self]:
         """A descriptor for each other kernel that takes the same request."""
         others = [choice for choice in default_engine().choices(self.request) if choice.name != self.impl]
-        return [self.from_request(self.request, choice) for choice in others]  # type: ignore[misc]
+        return [self.from_request(self.request, choice) for choice in others]
 
     def create_primitive(self) -> Primitive:
         """Generate the kernel and return the object that runs it."""

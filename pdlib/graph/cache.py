@@ -15,6 +15,7 @@ from pdlib.graph.trace import Trace, current
 from pdlib.graph.training import TrainingPlan
 
 AnyPlan = TypeVar("AnyPlan", Plan, TrainingPlan)
+Result = TypeVar("Result")
 
 tick = itertools.count(1).__next__
 
@@ -74,7 +75,7 @@ def set_plan_cache_size(size: int) -> None:
 CLEARERS.insert(0, lambda: _trim(0))
 
 
-def planned(function: Callable[..., Any]) -> Callable[..., Any]:
+def planned(function: Callable[..., Result]) -> Callable[..., Result]:
     """Outside a trace, run `function` as a plan of its own."""
     plans = PlanCache()
 

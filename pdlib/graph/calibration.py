@@ -20,23 +20,25 @@ from pdlib.graph.tree import map_leaves
 def calibrate(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Ranges:
     """For the weights of each product in `function`, the range of its source over `calls`, zero included."""
     ranges: Ranges = {}
-    plans: dict[Hashable, tuple[Plan, list[Stored]]] = {}
+    last_form = None
     for arguments in calls:
         form, arrays = call_signature(arguments, {})
-        if form not in plans:
-            plans = {form: _observer(function, form)}
-        plan, keys = plans[form]
+        if arrays and not arrays[0].size:
+            continue  # it says nothing about any range
+        if form != last_form:
+            last_form, (plan, keys) = form, _observer(function, form)
         for key, (low, high) in zip(keys, plan.run(arrays), strict=True):
             if not np.isfinite([low, high]).all():
                 raise ArgumentError(f"samples: expected finite values at every layer, got a range of [{low}, {high}]")
             known_low, known_high = ranges.get(key, (0.0, 0.0))
             ranges[key] = min(known_low, float(low)), max(known_high, float(high))
-    if not plans:
-        raise ArgumentError("samples: expected at least one batch, got none")
+    if last_form is None:
+        raise ArgumentError("samples: expected at least one batch with values in it, got none")
     return ranges
 
 
 def _observer(function: Callable[..., Any], form: Hashable) -> tuple[Plan, list[Stored]]:
+    """A plan that gives the extremes of each product's source, and the weights that each is known by."""
     keys: list[Stored] = []
 
     def ranges_of_sources(*arguments: Any) -> list[Traced]:

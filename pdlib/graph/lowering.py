@@ -11,8 +11,10 @@ from pdlib.cpu.program import Program
 from pdlib.desc.checks import Shape
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.primitive_desc import PrimitiveDesc
+from pdlib.desc.product import Product
 from pdlib.desc.reorder import Reorder
 from pdlib.desc.request import Request, backward_request, forward_request
+from pdlib.desc.tags import ABSTRACT
 from pdlib.graph.constants import Packed
 from pdlib.graph.node import Host, Node, Reshape, Slice, Transpose, Value, View
 from pdlib.graph.schedule import ARENA, Placed, Step, Storage
@@ -25,6 +27,12 @@ Tuner = Callable[[PrimitiveDesc], tuple[PrimitiveDesc, list[str]]]
 def plain_md(value: Value) -> MemoryDesc:
     """`value` in C order. oneDNN has no scalars, so those get one axis."""
     return MemoryDesc(value.shape or (1,), value.data_type).plain()
+
+
+def _named_after(sources: Iterable[MemoryDesc], md: MemoryDesc) -> MemoryDesc:
+    """`md` or, if its axes have no names, `md` with those of a source: reports then say nhwc and not acdb."""
+    named = (source.letters for source in sources if source.ndim == md.ndim and not ABSTRACT.startswith(source.letters))
+    return md.spelled(letters) if ABSTRACT.startswith(md.letters) and (letters := next(named, "")) else md
 
 
 def numpy_step(name: str, call: Callable[..., None], places: Sequence[Placed], shapes: Sequence[Shape]) -> Step:
@@ -63,7 +71,7 @@ class Lowering:
         md = plain_md(value)
         placed = self.placed(value, md, "the result")
         if placed.storage.base != ARENA or placed.storage.nbytes != md.nbytes:
-            placed = self.copy(placed, md, "the result needs memory of its own")
+            placed = self.copy(placed, placed.md, "the result needs memory of its own")
         placed.storage.base = base
         return placed
 
@@ -82,6 +90,7 @@ class Lowering:
         if value.source is not None:
             return Placed(md, Storage(md.nbytes, Packed.of(value.source, md)))
         copies = self.copies[value]
+        md = _named_after([copies[0].md], md)
         if not (found := next((placed for placed in copies if placed.md == md), None)):
             found = self.copy(copies[0], md, f"{user} wants {md.format}")
             copies.append(found)
@@ -89,10 +98,9 @@ class Lowering:
 
     def copy(self, placed: Placed, md: MemoryDesc, reason: str) -> Placed:
         """Add a reorder of `placed` into fresh storage."""
-        copy = Placed(md, Storage(md.nbytes))
-        ends = {"src": placed.md.spelled(md.letters), "dst": md}
-        pd = PrimitiveDesc.from_request(forward_request(Reorder(), "forward_inference", ends))
-        self.steps.append(Step("", pd, cast(Kernel, pd.choice), {"src": placed, "dst": copy}, (reason,)))
+        source, copy = placed._replace(md=placed.md.spelled(md.letters)), Placed(md, Storage(md.nbytes))
+        pd = PrimitiveDesc.from_request(forward_request(Reorder(), "forward_inference", {"src": source.md, "dst": md}))
+        self.steps.append(Step("", pd, cast(Kernel, pd.choice), {"src": source, "dst": copy}, (reason,)))
         return copy
 
     def _strided(self, value: Value, user: str) -> Placed:
@@ -139,10 +147,13 @@ class Lowering:
             pd, found = self._tuner(pd)
             notes += found
         user = f"{node.label} ({pd.kind})" if node.label else pd.kind
-        places = {name: self.placed(value, pd.md(name), user) for name, value in node.inputs.items()}
+        mds = pd.inputs | pd.outputs
+        if not isinstance(request.op, Product):
+            mds = {name: _named_after(held.values(), md) for name, md in mds.items()}
+        places = {name: self.placed(value, mds[name], user) for name, value in node.inputs.items()}
         if node.forward and "workspace" in pd.inputs:
             places["workspace"] = self._workspace_for(pd, node.forward)
-        places |= {name: Placed(md, Storage(md.nbytes)) for name, md in pd.outputs.items()}
+        places |= {name: Placed(mds[name], Storage(mds[name].nbytes)) for name in pd.outputs}
         self.copies |= {value: [places[name]] for name, value in node.outputs.items()}
         if "workspace" in pd.outputs:
             self.workspaces[node] = places["workspace"]

@@ -79,12 +79,16 @@ View = Reshape | Transpose | Slice
 
 @define(eq=False, repr=False)
 class Value:
-    """One output of a node. `is_bool` marks a mask, which is held as zeros and ones."""
+    """One output of a node.
+
+    `is_bool` marks a mask, which is held as zeros and ones. `is_fixed` marks a value made from constants alone.
+    """
 
     node: Node
     shape: Shape
     data_type: str = "f32"
     is_bool: bool = False
+    is_fixed: bool = False
 
     @property
     def ndim(self) -> int:
@@ -116,7 +120,8 @@ class Node:
 
     def output(self, shape: Shape, name: str = "dst", data_type: str = "f32", is_bool: bool = False) -> Value:
         """Give the node an output."""
-        self.outputs[name] = Value(self, shape, data_type, is_bool)
+        is_fixed = all(at.is_fixed for at in self.inputs.values()) if self.inputs else isinstance(self.op, Constant)
+        self.outputs[name] = Value(self, shape, data_type, is_bool, is_fixed)
         return self.outputs[name]
 
 

@@ -196,17 +196,11 @@ def matmul(first: Value, second: Value) -> Value:
         raise ShapeError(f"@: expected matching inner sizes, got shapes {first.shape} and {second.shape}")
     if second.ndim == 1:
         return reshape(matmul(first, reshape(second, (*second.shape, 1))), first.shape[:-1])
-    if second.ndim == 2 and _is_constant(second):
+    if second.ndim == 2 and second.is_fixed:
         return linear(first, swap_axes(second))
     if first.ndim == 1:
         return reshape(matmul(reshape(first, (1, *first.shape)), second), (*second.shape[:-2], second.shape[-1]))
     return primitive(Matmul(), {"src": first, "weights": second})["dst"]
-
-
-def _is_constant(value: Value) -> bool:
-    while isinstance(value.node.op, View):
-        value = value.node.inputs["src"]
-    return value.source is not None
 
 
 def reduce(algorithm: str, value: Value, axis: int | Sequence[int] | None, keepdims: bool = False) -> Value:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pdlib.cpu.arguments import may_overlap
 from pdlib.desc.checks import flag, integer
 from pdlib.desc.dtypes import Array
 from pdlib.errors import ArgumentError, DTypeError, LayoutError, ShapeError
@@ -158,5 +159,5 @@ def _check_target(target: Any, shape: tuple[int, ...], others: list[Any]) -> Non
     expect_shape("out", target, shape)
     if not target.flags.writeable:
         raise ArgumentError("out: expected an array that can be written, got a read-only one")
-    if any(isinstance(other, np.ndarray) and np.may_share_memory(target, other, 10_000) for other in others):  # type: ignore[arg-type]
+    if any(isinstance(other, np.ndarray) and may_overlap(target, other) for other in others):
         raise LayoutError("out: expected a separate array for each result, got ones that overlap")

@@ -49,7 +49,7 @@ class _Weights:
         peaks = np.abs(weights).max(tuple(range(self.leading, weights.ndim)), keepdims=True, initial=0)
         if not np.isfinite(peaks).all():
             raise ArgumentError("weights: expected finite values in a quantised model, got NaN or inf")
-        return np.maximum(peaks / self.largest, 1e-30)  # type: ignore[no-any-return]
+        return np.asarray(np.maximum(peaks / self.largest, 1e-30))
 
     def codes(self, weights: Array) -> Array:
         return np.rint(weights / self.steps(weights))
@@ -59,7 +59,7 @@ class _Weights:
 
     def bias_less_zero(self, weights: Array, bias: Array) -> Array:
         """An inner product has no padding, so its source's zero point is a constant term."""
-        return bias - self.source.zero * self.scales(weights) * self.codes(weights).sum(1, np.float64)  # type: ignore[no-any-return]
+        return np.asarray(bias - self.source.zero * self.scales(weights) * self.codes(weights).sum(1, np.float64))
 
 
 def weights_of(node: Node) -> Stored | None:

@@ -48,6 +48,7 @@ def _identity(index: int, step: Step) -> tuple[str, ...]:
 def _layouts(step: Step) -> str:
     if step.pd is None:
         return ""
-    result = next(iter(step.pd.outputs.values()))
-    inputs = ", ".join(md.format for md in step.pd.inputs.values() if md.ndim > 1 or result.ndim == 1)
+    mds = {name: placed.md for name, placed in step.places.items()}
+    result = mds[next(iter(step.pd.outputs))]
+    inputs = ", ".join(mds[name].format for name in step.pd.inputs if mds[name].ndim > 1 or result.ndim == 1)
     return f"{inputs} -> {result.format} {result.data_type}{list(result.shape)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -12,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from pdlib.desc.checks import MAX_NDIM, Shape, axis_index, expect_ndim, integer
 from pdlib.desc.reduction import axis_tuple
-from pdlib.errors import ShapeError
+from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph import ops
 from pdlib.graph.node import Value
 from pdlib.graph.trace import active, untraceable
@@ -196,7 +197,10 @@ def _sliced(value: Value, axis: int, part: int | slice) -> Value:
     if not isinstance(part, slice):
         index = integer("index", part, -size, size - 1) % size
         return ops.narrow(value, axis, index, index + 1)
-    picked = range(size)[part]
+    try:
+        picked = range(size)[part]
+    except (TypeError, ValueError):
+        raise ArgumentError(f"index: expected a slice of integers with a step other than 0, got {part}") from None
     if picked.step == 1:
         return ops.narrow(value, axis, picked.start, picked.stop)
     return ops.take(value, ops.constant(np.array(picked)), axis)
@@ -244,10 +248,12 @@ def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Traced:
 
 def _split(ary: Traced, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Traced]:
     axis = axis_index("axis", axis, ary.ndim)
-    if isinstance(indices_or_sections, int) and ary.shape[axis] % integer("sections", indices_or_sections, 1):
-        raise ShapeError(f"sections: expected a divisor of {ary.shape[axis]}, got {indices_or_sections}")
-    parts = np.split(np.arange(ary.shape[axis]), indices_or_sections)
-    return [ary._view(ops.narrow(ary.value, axis, int(at[:1].sum()), int(at[:1].sum()) + at.size)) for at in parts]
+    size, cuts = ary.shape[axis], indices_or_sections
+    if not isinstance(cuts, Sequence | np.ndarray):
+        if size % integer("sections", cuts, 1):
+            raise ShapeError(f"sections: expected a divisor of {size}, got {cuts}")
+        cuts = [size // cuts * index for index in range(1, cuts)]
+    return [ary._view(_sliced(ary.value, axis, slice(*ends))) for ends in itertools.pairwise([0, *cuts, size])]
 
 
 def _take(a: Any, indices: Any, axis: int) -> Traced:

@@ -1,5 +1,6 @@
 """Modules that hold a list of others."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
@@ -21,8 +22,10 @@ class ModuleList(Module):
         """Add several modules at the end."""
         if not isinstance(modules, Iterable):
             raise ArgumentError(f"modules: expected a list of nn.Module, got {type(modules).__name__}")
-        for position, module in enumerate(list(modules), len(self)):
-            self._put(str(position), module)
+        # A slice of a Sequential keeps its names, so the next position may be taken.
+        free_names = (name for name in map(str, itertools.count(len(self))) if name not in vars(self))
+        for module in list(modules):
+            self._put(next(free_names), module)
         return self
 
     def _put(self, name: str, module: Module) -> None:
@@ -39,13 +42,17 @@ class ModuleList(Module):
         return len(self._children)
 
     def __getitem__(self, index: int | slice) -> Any:
-        if not isinstance(index, slice):
-            return getattr(self, self._children[index])
-        picked = {name: getattr(self, name) for name in self._children[index]}
-        return Sequential(picked) if isinstance(self, Sequential) else ModuleList(picked.values())
+        if isinstance(index, slice):
+            return self._holding({name: getattr(self, name) for name in self._children[index]})
+        return getattr(self, self._children[index])
 
     def __setitem__(self, index: int, module: Module) -> None:
         self._put(self._children[index], module)
+
+    @staticmethod
+    def _holding(modules: dict[str, Module]) -> "ModuleList":
+        """What a slice gives."""
+        return ModuleList(modules.values())
 
 
 class Sequential(ModuleList):
@@ -57,6 +64,10 @@ class Sequential(ModuleList):
                 self._put(name, module)
         else:
             super().__init__(modules)
+
+    @staticmethod
+    def _holding(modules: dict[str, Module]) -> "Sequential":
+        return Sequential(modules)
 
     def forward(self, x: Any) -> Any:
         for module in self:

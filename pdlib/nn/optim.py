@@ -1,6 +1,7 @@
 """Optimisers, with PyTorch's update rules. A whole step is one plan."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from pdlib.desc.checks import flag, real
 from pdlib.desc.dtypes import Array
-from pdlib.errors import ArgumentError
+from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph.cache import planned
 from pdlib.graph.tree import F32
 from pdlib.nn.module import Module
@@ -19,14 +20,23 @@ __all__ = ["SGD", "Adam", "Optimizer"]
 Tensors = tuple[tuple[Any, ...], ...]
 
 
-class Optimizer:
-    """Updates the parameters of `model`. `lr` may be changed between steps."""
+class Optimizer(ABC):
+    """Updates the parameters of `model`. The base of `SGD` and `Adam`."""
 
     def __init__(self, model: Module, lr: float, weight_decay: float) -> None:
         if not isinstance(model, Module):
             raise ArgumentError(f"model: expected an nn.Module, got {type(model).__name__}")
-        self.model, self.lr, self.weight_decay = model, real("lr", lr, 0), real("weight_decay", weight_decay, 0)
+        self.model, self.lr, self.weight_decay = model, lr, real("weight_decay", weight_decay, 0)
         self.state: dict[str, tuple[Any, ...]] = {}
+
+    @property
+    def lr(self) -> float:
+        """The learning rate. It may be changed between steps."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        self._lr = real("lr", lr, 0)
 
     def step(self, grads: Mapping[str, Any]) -> None:
         """Update the parameters that `grads` names: all of them or, on an error, none."""
@@ -42,9 +52,9 @@ class Optimizer:
             parameter.adopt(values)
             self.state[name] = tuple(state)
 
+    @abstractmethod
     def _updated(self, names: list[str], tensors: Tensors) -> Tensors:
         """From each parameter's values, gradient and state, its new values and state."""
-        raise NotImplementedError
 
 
 class SGD(Optimizer):
@@ -67,7 +77,7 @@ class SGD(Optimizer):
 
     def _updated(self, names: list[str], tensors: Tensors) -> Tensors:
         settings = self.momentum, self.dampening, self.weight_decay, self.nesterov
-        return _descend(_vector(-self.lr), tensors, *settings)  # type: ignore[no-any-return]
+        return _descend(_vector(-self.lr), tensors, *settings)
 
 
 class Adam(Optimizer):
@@ -91,13 +101,14 @@ class Adam(Optimizer):
         self.steps_taken: Counter[str] = Counter()
 
     def _updated(self, names: list[str], tensors: Tensors) -> Tensors:
-        self.steps_taken.update(names)
-        first, second = 1 - np.array(self.betas)[:, None] ** [self.steps_taken[name] for name in names]
+        first, second = 1 - np.array(self.betas)[:, None] ** [self.steps_taken[name] + 1 for name in names]
         decoupled = self.weight_decay if self.decoupled_weight_decay else 0.0
         # The two bias corrections, moved into the step size and the epsilon.
         factors = np.array([-self.lr * np.sqrt(second) / first, self.eps * np.sqrt(second)], F32)
         kept = _vector(1 - self.lr * decoupled) if decoupled else None
-        return _adam(factors, tensors, kept, self.weight_decay - decoupled, *self.betas)  # type: ignore[no-any-return]
+        results = _adam(factors, tensors, kept, self.weight_decay - decoupled, *self.betas)
+        self.steps_taken.update(names)
+        return results
 
 
 def _vector(number: float) -> Array:
@@ -111,6 +122,12 @@ def _scaled(values: Any, factor: float) -> Any:
 
 def _each_flat(rule: Callable[..., tuple[Any, ...]], tensors: Tensors) -> Tensors:
     """`rule(index, values, gradient, *state)` for each parameter, on flat views."""
+    for values, _, *state in tensors:
+        if state and state[0].shape != values.shape:
+            raise ShapeError(
+                f"model: expected a parameter of shape {state[0].shape} as at the last step, got {values.shape}. "
+                "Make a new optimiser."
+            )
     return tuple(
         tuple(result.reshape(arrays[0].shape) for result in rule(index, *(array.reshape(-1) for array in arrays)))
         for index, arrays in enumerate(tensors)

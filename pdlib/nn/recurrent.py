@@ -103,7 +103,7 @@ class _Recurrent(Module):
             for direction, suffix in self._directions.items():
                 op = Rnn(self._cell, direction, self.nonlinearity)
                 found = [getattr(self, f"{name}_l{layer}{suffix}", None) for name in _PARAMETERS]
-                weights: Any = recurrence.Weights._make(parameter and value_of(parameter) for parameter in found)
+                weights = recurrence.Weights._make(parameter and value_of(parameter) for parameter in found)
                 states = {name: ops.narrow(state, 0, len(lasts), len(lasts) + 1) for name, state in first.items()}
                 y, last = (
                     recurrence.run_to_lengths(op, x, states, weights, ends)
@@ -127,11 +127,13 @@ class RNN(_Recurrent):
         hidden_size: int,
         num_layers: int = 1,
         nonlinearity: str = "tanh",
-        *rest: Any,
-        **options: Any,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
     ) -> None:
         self.nonlinearity = one_of("nonlinearity", nonlinearity, ("tanh", "relu"))
-        super().__init__(input_size, hidden_size, num_layers, *rest, **options)
+        super().__init__(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
 
 
 class GRU(_Recurrent):
@@ -145,6 +147,16 @@ class LSTM(_Recurrent):
 
     _cell = "lstm"
 
-    def __init__(self, input_size: int, hidden_size: int, *rest: Any, proj_size: int = 0, **options: Any) -> None:
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+    ) -> None:
         self.proj_size = integer("proj_size", proj_size, 0, integer("hidden_size", hidden_size, 1) - 1)
-        super().__init__(input_size, hidden_size, *rest, **options)
+        super().__init__(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)

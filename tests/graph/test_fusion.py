@@ -8,7 +8,7 @@ import pytest
 import pdlib
 from pdlib import nn
 from pdlib.nn import functional as F
-from tests.graph.support import Function, kinds
+from tests.graph.support import Function, assert_gradients, kinds
 from tests.support import assert_close, normal, views
 
 FUSED = {
@@ -141,3 +141,13 @@ def test_explain_and_profile(rng):
         assert len(profile.seconds) == len(plan.steps)
         assert "first.conv" in repr(profile) and "first.conv" in profile._repr_html_()
     assert repr(plan) == text and "first.conv" in plan._repr_html_()
+
+
+def test_a_matrix_made_from_parameters_gives_an_inner_product(rng):
+    x, dy, arrays = normal(rng, 2, 5, 4), normal(rng, 2, 5, 3), {"w": normal(rng, 4, 3), "s": normal(rng, 3)}
+    for function in (lambda x, w, s: x @ (w * s), lambda x, w, s: x @ np.tanh(w * s)):
+        model = Function(function, **arrays)
+        plan = pdlib.compile(model, x)
+        assert kinds(plan)[-1] == "inner_product"
+        assert_close(plan(x), function(x, **arrays))
+        assert_gradients(rng, lambda given, f=function: f(x, **given), arrays, dy, model.vjp(x)[1](dy)[1])

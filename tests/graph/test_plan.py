@@ -1,6 +1,7 @@
 """Calling a plan: arguments, results and `out`."""
 
 import pickle
+import re
 from collections import namedtuple
 
 import ml_dtypes
@@ -95,3 +96,22 @@ def test_a_plan_works_after_a_call_has_failed():
     with pytest.raises(pdlib.ArgumentError, match="indices: expected whole numbers from 0 to 2, got 3"):
         plan([0, 3])
     assert_close(plan([2, 0]), table[[2, 0]])
+
+
+def test_explain_keeps_the_names_of_axes_through_steps_that_have_none(rng):
+    conv = pdlib.nn.Conv2d(4, 4, 3, padding=1)
+    plan = pdlib.compile(lambda x: np.tanh(np.square(y := conv(x)) + y), normal(rng, 2, 4, 5, 5), fuse=False)
+    assert not re.search(r"\ba[bcd]{3}\b", plan.explain())
+
+
+def test_split_follows_numpy(rng):
+    x = normal(rng, 6, 2)
+    for cuts in (np.int64(3), 1, [4, 1], [-2, 9], np.array([0, 3])):
+        parts = pdlib.compile(lambda x, cuts=cuts: np.split(x, cuts), x)(x)
+        assert [part.tolist() for part in parts] == [part.tolist() for part in np.split(x, cuts)]
+
+
+@pytest.mark.parametrize("function", [lambda x: x[::0], lambda x: x[1.5:], lambda x: np.split(x, np.int64(3))])
+def test_bad_slices(function):
+    with pytest.raises(pdlib.Error, match=r"^(index|sections): expected"):
+        pdlib.compile(function, np.ones(4))

@@ -27,6 +27,7 @@ CASES = [
     ("Conv2d(2, 2, 3, padding='full')", "padding", "'full'"),
     ("Conv2d(2, 2, 3, padding_mode='edge')", "padding_mode", "'edge'"),
     ("Conv2d(2, 2, 3)(ones(1, 3, 5, 5))", "input", "(1, 3, 5, 5)"),
+    ("Conv1d(1, 1, 1, padding=2, padding_mode='reflect')(ones(1, 1, 0))", "input", "(1, 1, 0)"),
     ("Conv2d(2, 2, 3)(ones(5, 5))", "input", "(5, 5)"),
     ("Conv2d(2, 2, 3)(ones(1, 2, 2, 5))", "input", "(2, 5)"),
     ("F.conv1d(ones(1, 2, 5), ones(2, 2, 1), stride=0)", "stride", "0"),
@@ -91,6 +92,7 @@ CASES = [
     ("ModuleList(ReLU())", "modules", "ReLU"),
     ("optim.SGD(ReLU().parameters())", "model", "generator"),
     ("optim.SGD(ReLU(), -1)", "lr", "-1"),
+    ("setattr(optim.SGD(ReLU()), 'lr', float('nan'))", "lr", "nan"),
     ("optim.Adam(ReLU(), betas=(0.9, 1))", "betas", "1"),
 ]
 
@@ -113,3 +115,8 @@ def test_an_error_names_the_layer():
     with pytest.raises(pdlib.ShapeError) as caught:
         nn.Sequential(nn.ReLU(), nn.Sequential({"head": nn.Linear(3, 2)}))(np.ones(4))
     assert caught.value.__notes__ == ["in the layer '1.head', a Linear"]
+
+
+def test_empty_batches_cannot_calibrate():
+    with pytest.raises(pdlib.ArgumentError, match=r"^samples: expected at least one batch"):
+        pdlib.quantize(nn.Linear(3, 2), np.ones((0, 3)))

@@ -217,3 +217,19 @@ def test_initial_weights():
     np.testing.assert_array_equal(nn.Conv2d(50, 40, 2, groups=2).weight, weight)
     assert 0.099 < np.abs(weight).max() <= 0.1 + 1e-7 and weight.std() == pytest.approx(0.1 / 3**0.5, rel=0.05)
     assert nn.Embedding(100, 40).weight.std() == pytest.approx(1, rel=0.05)
+
+
+def test_appending_to_a_slice_replaces_nothing():
+    layers = [nn.ReLU(), nn.Tanh(), nn.Sigmoid(), nn.SiLU()]
+    for container in (nn.Sequential(*layers[:3]), nn.ModuleList(layers[:3])):
+        tail = container[1:].append(layers[3])
+        assert type(tail) is type(container) and list(tail) == layers[1:]
+
+
+def test_functions_accept_inplace_and_leave_the_input_alone():
+    x = np.array([-1, 2], np.float32)
+    assert nn.functional.relu(x, inplace=True).tolist() == [0, 2] and x.tolist() == [-1, 2]
+
+
+def test_lstm_takes_proj_size_by_position():
+    assert nn.LSTM(3, 4, 1, True, False, 0.0, False, 2).state_dict()["weight_hr_l0"].shape == (2, 4)

@@ -225,3 +225,13 @@ def test_a_model_learns(model, x):
         y, backward = model.vjp(x)
         optimiser.step(backward(F.cross_entropy(y, labels)[1])[1])
     assert F.cross_entropy(model(x), labels)[0] < 0.01
+
+
+@pytest.mark.parametrize("make", [lambda model: nn.optim.SGD(model, momentum=0.9), nn.optim.Adam])
+def test_optimiser_state_does_not_stretch_to_a_new_shape(make):
+    optimiser = make(model := nn.Linear(1, 1, bias=False))
+    optimiser.step({"weight": [[1]]})
+    model.weight = nn.Parameter(np.ones((3, 3)))
+    with pytest.raises(pdlib.ShapeError, match=r"\(1, 1\).*got \(3, 3\)"):
+        optimiser.step({"weight": np.ones((3, 3))})
+    assert (model.state_dict()["weight"] == 1).all()

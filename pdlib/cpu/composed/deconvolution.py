@@ -22,9 +22,11 @@ def long_deconvolution_kernel(request: Request) -> Kernel:
     after = tuple(window.after[axis] + count * window.strides[axis] for axis, count in enumerate(extra))
     longer = evolve(op, window=evolve(window, after=after))
     md = MemoryDesc((*shape[:2], *map(int.__add__, shape[2:], extra)), request.mds[name].data_type).channels_last()
-    forward = evolve((request.forward or request).unpinned().with_mds({"src": md}), op=longer)
-    hint = {} if request.is_fwd else {"forward": forward, "hint": choose(forward)}
-    inner = choose(evolve(request.unpinned().with_mds({name: md}), op=longer, **hint))  # type: ignore[arg-type]
+    extended = evolve(request.unpinned().with_mds({name: md}), op=longer)
+    if request.forward:
+        forward = evolve(request.forward.unpinned().with_mds({"src": md}), op=longer)
+        extended = evolve(extended, forward=forward, hint=choose(forward))
+    inner = choose(extended)
 
     recipe, corner = Recipe(request, md.tag), tuple(map(slice, shape))
     long = recipe.temporary(md)

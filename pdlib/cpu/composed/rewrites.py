@@ -40,11 +40,8 @@ def separate_post_ops(request: Request) -> Kernel:
         chain(recipe, result, *steps, out=dst)
     else:
         result = chain(recipe, result, *steps)
-        masks = {
-            "scales": {"dst": 0} if "dst_scale" in late else {},
-            "zero_points": {"dst": 0} if "dst_zero_point" in late else {},
-        }
-        store = inference_kernel(Reorder(), Attr(**masks), src=result.md, dst=dst.md)  # type: ignore[arg-type]
+        scales, zero_points = ({"dst": 0} if name in late else {} for name in ("dst_scale", "dst_zero_point"))
+        store = inference_kernel(Reorder(), Attr(scales=scales, zero_points=zero_points), src=result.md, dst=dst.md)
         recipe.add(store, src=result, dst=dst, **{name: recipe[name] for name in late})
     return recipe.kernel(f"{bare.name}+post_ops")
 

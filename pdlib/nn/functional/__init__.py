@@ -23,12 +23,13 @@ from pdlib.nn.functional.activations import (
 from pdlib.nn.functional.dense import embedding, flatten, linear, scaled_dot_product_attention
 from pdlib.nn.functional.losses import cross_entropy, mse_loss
 from pdlib.nn.functional.norms import batch_norm, group_norm, layer_norm, local_response_norm
+from pdlib.nn.functional.wrapping import in_each_rank
 
-conv1d, conv2d, conv3d = windows.in_each_rank(windows.conv)
-conv_transpose1d, conv_transpose2d, conv_transpose3d = windows.in_each_rank(windows.conv_transpose)
-max_pool1d, max_pool2d, max_pool3d = windows.in_each_rank(windows.max_pool)
-avg_pool1d, avg_pool2d, avg_pool3d = windows.in_each_rank(windows.avg_pool)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = windows.in_each_rank(windows.adaptive_avg_pool)
+conv1d, conv2d, conv3d = in_each_rank(windows.conv)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = in_each_rank(windows.conv_transpose)
+max_pool1d, max_pool2d, max_pool3d = in_each_rank(windows.max_pool)
+avg_pool1d, avg_pool2d, avg_pool3d = in_each_rank(windows.avg_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = in_each_rank(windows.adaptive_avg_pool)
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -1,4 +1,4 @@
-"""Element-wise functions and softmax, with PyTorch's arguments."""
+"""Element-wise functions and softmax, with PyTorch's arguments. `inplace` is accepted and has no effect."""
 
 import math
 
@@ -13,31 +13,31 @@ from pdlib.nn.init import dropout_mask
 
 
 @on_arrays
-def relu(input: Value) -> Value:
+def relu(input: Value, inplace: bool = False) -> Value:
     """`max(x, 0)`."""
     return ops.eltwise("relu", input)
 
 
 @on_arrays
-def leaky_relu(input: Value, negative_slope: float = 0.01) -> Value:
+def leaky_relu(input: Value, negative_slope: float = 0.01, inplace: bool = False) -> Value:
     """`x if x > 0 else negative_slope * x`."""
     return ops.eltwise("relu", input, real("negative_slope", negative_slope))
 
 
 @on_arrays
-def hardtanh(input: Value, min_val: float = -1.0, max_val: float = 1.0) -> Value:
+def hardtanh(input: Value, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Value:
     """`x`, clipped to a range."""
     return ops.eltwise("clip_v2", input, real("min_val", min_val), real("max_val", max_val, min_val))
 
 
 @on_arrays
-def relu6(input: Value) -> Value:
+def relu6(input: Value, inplace: bool = False) -> Value:
     """`x`, clipped to [0, 6]."""
     return ops.eltwise("clip_v2", input, 0, 6)
 
 
 @on_arrays
-def elu(input: Value, alpha: float = 1.0) -> Value:
+def elu(input: Value, alpha: float = 1.0, inplace: bool = False) -> Value:
     """`x if x > 0 else alpha * (exp(x) - 1)`."""
     return ops.eltwise("elu", input, real("alpha", alpha))
 
@@ -50,13 +50,13 @@ def gelu(input: Value, approximate: str = "none") -> Value:
 
 
 @on_arrays
-def silu(input: Value) -> Value:
+def silu(input: Value, inplace: bool = False) -> Value:
     """`x * sigmoid(x)`."""
     return ops.eltwise("swish", input)
 
 
 @on_arrays
-def mish(input: Value) -> Value:
+def mish(input: Value, inplace: bool = False) -> Value:
     """`x * tanh(softplus(x))`."""
     return ops.eltwise("mish", input)
 
@@ -83,13 +83,13 @@ def softplus(input: Value, beta: float = 1.0, threshold: float = 20.0) -> Value:
 
 
 @on_arrays
-def hardsigmoid(input: Value) -> Value:
+def hardsigmoid(input: Value, inplace: bool = False) -> Value:
     """`x / 6 + 1 / 2`, clipped to [0, 1]."""
     return ops.eltwise("hardsigmoid", input)
 
 
 @on_arrays
-def hardswish(input: Value) -> Value:
+def hardswish(input: Value, inplace: bool = False) -> Value:
     """`x * hardsigmoid(x)`."""
     return ops.eltwise("hardswish", input)
 

@@ -47,8 +47,10 @@ def cross_entropy(
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> tuple[float, Array]:
     """The squared error between two arrays of one shape."""
     values = as_f32("input", input)
-    error = np.asarray(values - expect_shape("target", as_f32("target", target), values.shape))
-    return _reduced(np.square(error).sum(), error, 2, error.size, reduction)
+    target = expect_shape("target", as_f32("target", target), values.shape)
+    with np.errstate(all="ignore"):
+        error = np.asarray(values - target)
+        return _reduced(np.square(error).sum(), error, 2, error.size, reduction)
 
 
 def _reduced(loss: Any, gradient: Array, factor: float, count: Any, reduction: str) -> tuple[float, Array]:

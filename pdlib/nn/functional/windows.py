@@ -1,9 +1,8 @@
 """Convolution and pooling, in one to three spatial axes."""
 
 import math
-from collections.abc import Callable
-from functools import partial, reduce, update_wrapper
-from typing import Any
+from functools import reduce
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,7 +16,13 @@ from pdlib.graph.node import Value
 from pdlib.graph.trace import active
 from pdlib.nn.functional.wrapping import batched, on_arrays
 
-PADDING_MODES = {"zeros": "", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+# PyTorch's names for NumPy's modes. Zeros are left to oneDNN.
+PADDING_MODES: dict[str, Literal["reflect", "edge", "wrap"] | None] = {
+    "zeros": None,
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
 
 
 @on_arrays
@@ -40,8 +45,9 @@ def conv(
         _expect_channels(x, weight.shape[1] * integer("groups", groups, 1))
         window = window_of(x.shape, weight.shape, stride, dilation, padding)
         if mode:
+            _expect_pixels(x)
             for axis, widths in enumerate(zip(window.before, window.after, strict=True), 2):
-                positions: Any = np.pad(np.arange(x.shape[axis]), widths, mode)  # type: ignore[call-overload]
+                positions = np.pad(np.arange(x.shape[axis]), widths, mode)
                 x = ops.take(x, ops.constant(positions), axis) if any(widths) else x
             window = window_of(x.shape, weight.shape, stride, dilation, 0)
         op = Convolution(window, groups, "auto" if active().winograd else "direct")
@@ -136,8 +142,7 @@ def adaptive_avg_pool(input: Value, output_size: Any, rank: int = 2) -> Value:
         sizes, wanted = x.shape[2:], output_size
         if isinstance(wanted, tuple) and len(wanted) == rank:
             wanted = [size if count is None else count for size, count in zip(sizes, wanted, strict=True)]
-        if 0 in sizes:
-            raise ShapeError(f"input: expected spatial axes that are not empty, got shape {x.shape}")
+        _expect_pixels(x)
         counts = per_axis("output_size", wanted, rank)
         kernel = [1 if size % count else size // count for size, count in zip(sizes, counts, strict=True)]
         if math.prod(kernel) != 1:
@@ -152,11 +157,11 @@ def adaptive_avg_pool(input: Value, output_size: Any, rank: int = 2) -> Value:
     return batched(input, rank, pool)
 
 
-def in_each_rank(function: Callable[..., Any]) -> list[Callable[..., Any]]:
-    """The 1-D, 2-D and 3-D forms of one of the functions above."""
-    return [update_wrapper(partial(function, rank=rank), function) for rank in (1, 2, 3)]
-
-
 def _expect_channels(x: Value, channels: int) -> None:
     if x.shape[1] != channels:
         raise ShapeError(f"input: expected {channels} channels along axis 1, got shape {x.shape}")
+
+
+def _expect_pixels(x: Value) -> None:
+    if 0 in x.shape[2:]:
+        raise ShapeError(f"input: expected spatial axes that are not empty, got shape {x.shape}")

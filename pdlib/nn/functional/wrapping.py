@@ -62,6 +62,24 @@ def _as_setting(value: Any) -> Any:
     return tuple(map(_as_setting, value)) if isinstance(value, list | tuple) else value
 
 
+def in_each_rank(function: Callable[..., Any]) -> list[Callable[..., Any]]:
+    """The 1-D, 2-D and 3-D forms of a function whose last argument is `rank`, named as in PyTorch."""
+    declared = inspect.signature(function)
+    without_rank = declared.replace(parameters=list(declared.parameters.values())[:-1])
+
+    def in_rank(rank: int) -> Callable[..., Any]:
+        @wraps(function)
+        def public(*arguments: Any, **options: Any) -> Any:
+            return function(*arguments, **options, rank=rank)
+
+        public.__module__ = "pdlib.nn.functional"  # where pickle finds it
+        public.__name__ = public.__qualname__ = f"{function.__name__}{rank}d"
+        vars(public)["__signature__"] = without_rank
+        return public
+
+    return [in_rank(rank) for rank in (1, 2, 3)]
+
+
 def batched(value: Value, rank: int, function: Callable[[Value], Value]) -> Value:
     """`function` of (N, C, ...) data with `rank` spatial axes, where the batch axis may be left out."""
     expect_ndim("input", value.shape, rank + 1, rank + 2)
