@@ -64,10 +64,17 @@ def kernel_fault(request: Request, kernel_name: str) -> str:
     is_brgemm_avx2 = "brg" in kernel_name and "avx2" in kernel_name
     if is_brgemm_avx2 and request.attr.operands and (request.attr.has_sum or request.data_type in INT8):
         return "Binary post-ops go wrong in int8, or beside a Sum"
+    if "ref" not in kernel_name and not all(_suits_dst(request, post_op.name) for post_op in request.attr.operands):
+        return "it takes the operand of a post-op to be dense, and in C order or in the layout of dst"
     # A gradient has its tensor's shape, so the checks name the tensor in every pass.
     mds = {name.removeprefix("diff_"): md for name, md in request.mds.items()}
     check = _KERNEL_FAULTS.get(request.kind)
     return check(request, mds, kernel_name) if check else ""
+
+
+def _suits_dst(request: Request, operand: str) -> bool:
+    md, dst = request.mds[operand], request.mds["dst"]
+    return md.size == 1 or md == md.plain() or md == md.with_format(dst.tag)
 
 
 def _binary_fault(request: Request, mds: Descs, kernel_name: str) -> str:
@@ -163,6 +170,11 @@ def _pooling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
         return "it reaches outside its buffers when the channels do not fill a vector"
     if "jit" in kernel_name and request.attr.operands and mds["src"] == mds["src"].plain():
         return "Binary post-ops go wrong on channels-first data"
+    dst, operands = mds["dst"], [mds[post_op.name] for post_op in request.attr.operands]
+    if "jit" in kernel_name and any(
+        md.shape[1] < md.size == dst.size and md != md.with_format(dst.tag) for md in operands
+    ):
+        return "it reads a full operand as if it had the layout of dst"
     return ""
 
 
@@ -171,13 +183,20 @@ def _prelu_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     if "ref" in kernel_name:
         return "" if request.is_fwd else "it mixes up weights that broadcast along some axes only"
     if src.padded_shape != src.shape == mds["weights"].shape:
-        return "with a slope for each element, it zeroes values when it pads the last block"
+        return "with a slope for each element, it zeroes values, or bytes past the end, to pad the last block"
     return "" if src.blocks or src in (src.plain(), src.channels_last()) else "it misreads unusual orders of axes"
 
 
 def _resampling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     if "jit" in kernel_name and max(mds["src"].shape[2:] + mds["dst"].shape[2:]) == 1:
         return "its results from one pixel to one pixel are wrong"
+    return ""
+
+
+def _softmax_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    dst = mds["dst"]
+    if "jit:avx512" in kernel_name and dst.data_type in INT8 and dst.padded_shape != dst.shape:
+        return "it cannot generate code for a padded block of int8, and after that no kernel on the thread can"
     return ""
 
 
@@ -191,6 +210,7 @@ _KERNEL_FAULTS: dict[str, Callable[[Request, Descs, str], str]] = {
     "pooling": _pooling_fault,
     "prelu": _prelu_fault,
     "resampling": _resampling_fault,
+    "softmax": _softmax_fault,
 }
 
 

@@ -17,7 +17,7 @@ def layout_candidates(request: Request, required: Mapping[str, Tag]) -> Iterator
     """
     op, operands = request.op, [post_op.name for post_op in request.attr.operands]
     roles = {name: declared.role if (declared := op.tensor(name)) else "vector" for name in request.mds}
-    roles |= dict.fromkeys(operands, "data")
+    roles |= {name: "vector" if _is_spread_vector(request, name) else "data" for name in operands}
     # oneDNN does not always ask how a vector is laid out, so it is always dense.
     request = request.with_mds({name: request.mds[name].plain() for name in roles if roles[name] == "vector"})
     data = {name: md for name, md in request.mds.items() if roles[name] == "data"}
@@ -40,6 +40,12 @@ def layout_candidates(request: Request, required: Mapping[str, Tag]) -> Iterator
         if _spelling(candidate) not in tried:
             tried.append(_spelling(candidate))
             yield candidate
+
+
+def _is_spread_vector(request: Request, operand: str) -> bool:
+    """Whether a post-op's operand broadcasts along all axes but one, and is pinned with gaps or padding."""
+    md = request.mds[operand]
+    return max(md.shape) == md.size < request.mds["dst"].size and not md.is_any and md != md.plain()
 
 
 def respelled(request: Request) -> Request:

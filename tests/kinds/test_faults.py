@@ -43,6 +43,10 @@ def inner_product(src, outputs):
     return Case("InnerProduct", reference.inner_product, {"src": src, "weights": (outputs, *src[1:])})
 
 
+def matmul(src, weights):
+    return Case("Matmul", reference.matmul, {"src": src, "weights": weights})
+
+
 def resampling(src, dst):
     return Case("Resampling", reference.resampling, {"src": src}, {"dst": dst, "algorithm": "linear"})
 
@@ -199,3 +203,52 @@ def test_long_sums_keep_their_digits(shape, axis):
     src = np.full(shape, 0.1, np.float32)
     pd = pdlib.ReductionPD(MemoryDesc.from_array(src), algorithm="mean", axis=axis)
     assert_close(pd.create_primitive().execute(src=src)["dst"], np.full(pd.md("dst").shape, 0.1))
+
+
+@pytest.mark.parametrize(
+    ("case", "operand"),
+    [
+        (inner_product((3, 16), 70), MemoryDesc((1, 70), strides=(140, 2))),
+        (inner_product((17, 16), 16), MemoryDesc((1, 16), "f32", "AB16b16a")),
+        (convolution((2, 16, 3, 3), (16, 16, 2, 2)), MemoryDesc((1, 16, 1, 1), "f32", "Abcd16a")),
+        (pooling((3, 19, 3), "max", (2,)), MemoryDesc((3, 19, 2), strides=(79, 4, 2))),
+        (pooling((3, 19, 3), "max", (2,)), MemoryDesc((1, 19, 1), strides=(76, 4, 1))),
+        (pooling((3, 16, 3), "max", (2,)), MemoryDesc((3, 16, 2), "f32", "abc")),
+        (matmul((1, 3, 2, 5), (1, 3, 5, 70)), MemoryDesc((1, 3, 2, 1), "f32", "acdb")),
+        (matmul((2, 19, 2, 5), (2, 19, 5, 16)), MemoryDesc((1, 1, 2, 16), "f32", "Abcd16a")),
+    ],
+)
+def test_an_operand_with_gaps_or_in_another_order(rng, case, operand):
+    values = harness.draw_inputs(rng, case) | {"operand": normal(rng, *operand.shape)}
+    with harness.slow_kernels_allowed():
+        pd = case.describe(case.inputs, attr=Attr(post_ops=[Binary("add", operand)]))
+    for kernel in [pd, *pd.alternatives()]:
+        for outputs in harness.run(kernel, values):
+            assert_close(outputs["dst"], case.expected(values)["dst"] + values["operand"])
+
+
+@pytest.mark.parametrize("data_type", ["s8", "u8"])
+@pytest.mark.parametrize(("tag", "axis"), [("aBc16b", 1), ("Abc16a", 0)])
+def test_softmax_into_a_padded_block_of_int8(rng, data_type, tag, axis):
+    src = 20 * normal(rng, 3, 19, 2)  # far enough apart for a 1 among the zeros
+    mds = [MemoryDesc(src.shape, each, tag) for each in ("f32", data_type)]
+    with harness.slow_kernels_allowed():
+        pd = pdlib.SoftmaxFwdPD(*mds, axis=axis)
+    expected = reference.softmax(src.astype(float), axis=axis, algorithm="accurate")
+    for kernel in [pd, *pd.alternatives()]:
+        dst = kernel.create_primitive().execute(src=src)["dst"]
+        np.testing.assert_allclose(np.asarray(dst), expected, atol=0.51)
+
+
+@pytest.mark.parametrize("tag", ["cadB4b", "aBcd4b"])
+def test_prelu_writes_nothing_behind_a_padded_block(rng, tag):
+    md = MemoryDesc((2, 3, 1, 5), "u8", tag)
+    values = {"src": rng.integers(1, 9, md.shape, np.uint8), "weights": normal(rng, *md.shape)}
+    with harness.slow_kernels_allowed():
+        pd = pdlib.PreluFwdPD(md, md.shape)
+    for kernel in [pd, *pd.alternatives()]:
+        block = np.full(md.nbytes + 64, 171, np.uint8)
+        dst = pdlib.Memory._wrap(kernel.md("dst"), block[: md.nbytes])
+        kernel.create_primitive().execute(**values, dst=dst)
+        assert np.array_equal(dst, values["src"])
+        assert (block[md.nbytes :] == 171).all()
