@@ -6,26 +6,18 @@ with open formats and contiguous arrays, which each kind's own tests compare wit
 """
 
 import contextlib
-import ctypes
-import mmap
 import pickle
 import random
-import signal
-import subprocess
-import sys
-import traceback
-import warnings
 
 import numpy as np
 
 import pdlib
 from pdlib import Attr, Memory, MemoryDesc, post_ops
-from pdlib.cpu import program
-from tests.core import problems, reference
-from tests.support import ROOT, views
+from tests.core import isolation, problems, reference
+from tests.core.isolation import GUARD
+from tests.support import views
 
-MEMORY_CAP, SECONDS_A_CASE, LARGEST_RUN = 16 * 2**30, 60, 2**22
-GUARD = 0x5A
+LARGEST_RUN = 2**22
 # Not LibraryError, which means that a request got past pdlib's checks and failed in C.
 REFUSALS = (pdlib.ArgumentError, pdlib.DTypeError, pdlib.LayoutError, pdlib.ShapeError, pdlib.UnimplementedError)
 PRODUCTS = ("InnerProduct", "Matmul", "Convolution", "Deconvolution")
@@ -179,6 +171,30 @@ def fuzz_quantisation(r, rng, kind):
     compare(run_somehow(r, pd, inputs), {"dst": expected})
 
 
+def fuzz_types(r, rng, kind):
+    """Another type for dst, in one layout with the source, must give the f32 result in that type."""
+    make, arguments = problems.draw_problem(r, kind)
+    plain = make(**arguments)
+    sources = [name for name in plain.inputs if name.startswith("src")]
+    tag = r.choice([problems.draw_layout(r, plain.md("dst")).tag, *problems.usual_tags(plain.md("dst").ndim)])
+    dst = MemoryDesc(plain.md("dst").shape, r.choice(("f32", "bf16", "f16", "s32", "s8", "u8"))).with_format(tag)
+    pins = {name: plain.md(name).with_format(tag) for name in sources if name in arguments and kind != "InnerProduct"}
+    attr = Attr(scales={name: 0 for name in (*sources, "dst") if r.random() < 0.1})
+    note(make.__name__, describe(arguments), pins, dst, attr)
+    pd = draw_kernel(r, make(**arguments | pins | {"dst": dst}, attr=attr))
+    inputs = draw_inputs(rng, pd) | {f"{name}_scale": np.ones(1, np.float32) for name, _ in attr.scales}
+    result = run_somehow(r, pd, inputs)["dst"]
+    floats = {name: np.float32(inputs[name]) for name in plain.inputs}
+    in_f32 = {name: floats[name].shape for name in floats if isinstance(arguments.get(name), MemoryDesc)}
+    in_f32 |= {"srcs": [floats[name].shape for name in sources]} if "srcs" in arguments else {}
+    expected = np.asarray(make(**arguments | in_f32 | {"dst": dst.shape}).create_primitive().execute(**floats)["dst"])
+    if dst.dtype.kind in "iu":
+        expected = np.clip(expected, np.iinfo(dst.dtype).min, np.iinfo(dst.dtype).max)
+    # Narrow sources leave the precision of the steps in between open.
+    is_fine = dst.data_type == "f32" and plain.request.data_type == "bf16"
+    compare({"dst": result.astype(np.float64) if is_fine else result}, {"dst": expected})
+
+
 def draw_pins(r, pd, names):
     return {name: problems.draw_layout(r, pd.md(name)) for name in names if r.random() < 0.5}
 
@@ -248,66 +264,19 @@ def _all_f32(pd):
     return all(md.data_type == "f32" for md in pd.request.mds.values())
 
 
-def run_case(seed, kinds):
+def check_seed(seed, *kinds):
+    """Whether pdlib refused the case."""
     r, rng = random.Random(seed), np.random.default_rng(seed)
-    kind = r.choice(kinds)
+    kind = r.choice(kinds or problems.KINDS)
     fuzzers = {fuzz_values: 1, fuzz_constructor: 2, fuzz_call: 1, fuzz_layouts: 6}
     fuzzers[fuzz_quantisation] = 3 * (kind in PRODUCTS)
+    fuzzers[fuzz_types] = 3 * (kind not in ("Reorder", "Rnn"))
     (fuzzer,) = r.choices(list(fuzzers), fuzzers.values())
-    with contextlib.suppress(*REFUSALS):
+    with contextlib.suppress(*REFUSALS), isolation.seeded_threads(seed):
         fuzzer(r, rng, kind)
-        print("completed")
-
-
-def fenced(nbytes, make=None):
-    """pdlib's `allocate` with an unreadable page right behind the bytes, so that an overrun kills its own case."""
-    size = (nbytes // mmap.PAGESIZE + 1) * mmap.PAGESIZE
-    block = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
-    assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(block.ctypes.data + size), mmap.PAGESIZE, 0)
-    return block[size - program.aligned(nbytes) :][:nbytes]
-
-
-def fence_buffers():
-    allocate = program.allocate
-    for name, module in sys.modules.items():
-        if name.startswith("pdlib") and getattr(module, "allocate", None) is allocate:
-            module.allocate = fenced
-
-
-def work(seeds, kinds):
-    import resource  # not on Windows, where the tests that start this are skipped
-
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
-    warnings.simplefilter("ignore", pdlib.PerformanceWarning)
-    fence_buffers()
-    for seed in seeds:
-        program.release_scratch()  # scratch left by a larger case would hide an overrun
-        print(f"seed {seed}", flush=True)
-        signal.alarm(SECONDS_A_CASE)
-        try:
-            run_case(seed, kinds)
-        except Exception:
-            print("FAILED", traceback.format_exc(limit=-2), flush=True)
-            return  # the heap may be damaged or used up, so the next case gets a new process
-
-
-def supervise(first, count, kinds=problems.KINDS):
-    """The log of each case that failed or killed its process, and the number of cases that ran to their end."""
-    failures, completed, end = [], 0, first + count
-    while first < end:
-        code = f"from tests.core.fuzz import work; work(range({first}, {min(first + 500, end)}), {tuple(kinds)})"
-        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
-        logs = ("\n" + done.stdout).split("\nseed ")[1:]
-        assert logs, done.stderr
-        if done.returncode:
-            logs[-1] += f"FAILED: the process died with status {done.returncode}\n{done.stderr[-500:]}"
-        failures += [f"seed {log}" for log in logs if "FAILED" in log]
-        completed += sum(log.rstrip().endswith("completed") for log in logs)
-        first += len(logs)
-    return failures, completed
+        return False
+    return True
 
 
 if __name__ == "__main__":
-    found, finished = supervise(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:] or problems.KINDS)
-    print(*found, f"{len(found)} failures; {finished} cases ran to their end", sep="\n")
-    sys.exit(bool(found))
+    isolation.main("tests.core.fuzz")

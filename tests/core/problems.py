@@ -46,10 +46,17 @@ def draw_layout(r, md):
     return md.with_format(tag)
 
 
+def usual_tags(ndim):
+    spatial = "cde"[: ndim - 2]
+    return f"ab{spatial}", f"a{spatial}b", f"aB{spatial}8b", f"aB{spatial}16b"
+
+
 def draw_post_ops(r, dst):
     def operand(name):
-        md = MemoryDesc(stretchable(r, dst.shape))
-        return post_ops.Binary(r.choice(list(BINARY)), draw_layout(r, md) if r.random() < 0.3 else md, name)
+        kept = r.randrange(dst.ndim)
+        vector = [size if axis == kept else 1 for axis, size in enumerate(dst.shape)]
+        md = MemoryDesc(r.choice((stretchable(r, dst.shape), vector, dst.shape)))
+        return post_ops.Binary(r.choice(list(BINARY)), draw_layout(r, md) if r.random() < 0.5 else md, name)
 
     chain = [post_ops.Eltwise(r.choice(list(ELTWISE))), post_ops.Sum(r.choice((1, -0.5))), operand("p"), operand("q")]
     return r.sample(chain, r.randint(1, 3))

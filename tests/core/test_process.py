@@ -136,7 +136,7 @@ def test_layouts_that_differ_only_in_size_one_axes_do_not_swap_kernels():
     code = """
         import numpy as np, pdlib
         from pdlib.cpu.program import release_scratch
-        from tests.core.fuzz import fence_buffers
+        from tests.core.isolation import fence_buffers
         fence_buffers()
         src = np.arange(6, dtype=np.float32).reshape(2, 3, 1)
         pds = [pdlib.BatchNormFwdPD(pdlib.MemoryDesc(src.shape, "f32", format)) for format in ("any", "abc")]

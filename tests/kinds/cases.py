@@ -44,6 +44,10 @@ class Case:
         return result if isinstance(result, dict) else {"dst": result}
 
 
+class LargeSizes(np.random.Generator):
+    """With this generator, cases get the sizes of real networks' layers."""
+
+
 def pick(rng, *choices):
     return choices[rng.integers(len(choices))]
 
@@ -53,11 +57,18 @@ def _ints(rng, count, *choices):
 
 
 def _channels(rng):
+    if isinstance(rng, LargeSizes):
+        return pick(rng, 1, 3, 10, 24, 32, 64, 64, 96, 100, 128, 144, 256, 512, 1000)
     return pick(rng, 1, 2, 3, 5, 8, 12, 16, 17, 24, 32, 48, 67)
 
 
 def _image(rng, low=1):
     rank = pick(rng, *range(low, 4), 2)
+    while isinstance(rng, LargeSizes):
+        side = pick(rng, *[(1,), (50, 128, 1000), (7, 13, 14, 28, 32, 56, 112), (4, 8, 14)][rank])
+        shape = (pick(rng, 1, 1, 2, 8, 32, 100), _channels(rng), *(side + pick(rng, 0, 0, 0, 3) for _ in range(rank)))
+        if math.prod(shape) < 250_000 and math.prod(shape) < 8_000 * shape[1]:
+            return shape
     sizes = [(), (1, 2, 5, 16, 37, 70), (1, 2, 3, 5, 7, 8, 13, 18), (1, 2, 3, 4, 7)][rank]
     return (pick(rng, 1, 2, 3), _channels(rng), *_ints(rng, rank, *sizes))
 

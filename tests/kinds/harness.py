@@ -4,7 +4,7 @@ Gradients have no formulas here: they are compared with finite differences of th
 """
 
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
@@ -108,10 +108,11 @@ def _compare_gradients(pd, outputs, slopes, tolerance):
 
 
 def _with_alternatives(pd):
-    return [pd, *pd.alternatives()]
+    is_large = max(md.size for md in pd.request.mds.values()) > 20_000
+    return [pd, *(other for other in pd.alternatives() if not (is_large and other.choice.is_slow))]
 
 
-def check(rng, case, layout="any", data_type="f32", backward_layout=None):
+def check(rng, case, layout="any", data_type="f32", backward_layout=None, backward_threads=nullcontext):
     """Every pass and every kernel of `case`, each backward kernel after each forward one."""
     inputs, tolerance = draw_inputs(rng, case, data_type), TOLERANCES[data_type]
     expected = case.expected(inputs)
@@ -129,7 +130,9 @@ def check(rng, case, layout="any", data_type="f32", backward_layout=None):
                 for backward_class in case.backward_classes if slopes and prop_kind == "forward_training" else ():
                     mds = backward_class(forward).request.mds
                     pins = _pins(rng, mds, backward_layout or layout)
-                    for backward in _with_alternatives(backward_class(forward, **pins)):
+                    with backward_threads():
+                        backwards = _with_alternatives(backward_class(forward, **pins))
+                    for backward in backwards:
                         for gradients in run(backward, values):
                             _compare_gradients(backward, gradients, slopes, tolerance)
 

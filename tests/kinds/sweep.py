@@ -1,11 +1,11 @@
-"""Random requests of every kind, one for each seed. For a long run: `python -m tests.kinds.sweep 0 10000`."""
+"""Random requests of every kind, one for each seed. For a long run: `python -m tests.kinds.sweep FIRST COUNT [large]`."""
 
-import sys
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 import pdlib
+from tests.core import isolation
 from tests.kinds import cases, harness
 from tests.kinds.cases import pick
 
@@ -17,21 +17,23 @@ def product_types():
     return pdlib.info().dtypes
 
 
-def check_seed(seed):
-    rng, draw = np.random.default_rng(seed), cases.KINDS[seed % len(cases.KINDS)]
-    case, layout, threads = draw(rng), pick(rng, "any", *harness.LAYOUTS), pick(rng, 1, 2, 3, 7)
+def check_seed(seed, size="small"):
+    rng = (cases.LargeSizes if size == "large" else np.random.Generator)(np.random.PCG64(seed))
+    draw = cases.KINDS[seed % len(cases.KINDS)]
+    case, layout, backward_seed = draw(rng), pick(rng, "any", *harness.LAYOUTS), pick(rng, seed, seed, 0, 2)
     variant = pick(rng, "f32", "f32", "f32", "post_ops", "post_ops", "int8", "bf16", "f16")
-    print(seed, variant, layout, threads, case, flush=True)
-    pdlib.set_num_threads(threads)
-    if variant == "post_ops" and draw in cases.WITH_POST_OPS:
-        harness.check_post_ops(rng, case, layout)
-    elif variant == "int8" and draw in cases.PRODUCTS + INT8_KINDS:
-        (harness.check_quantised if draw in cases.PRODUCTS else harness.check_int8)(rng, case, layout)
-    else:
-        is_supported = variant in harness.TOLERANCES and (draw not in cases.PRODUCTS or variant in product_types())
-        harness.check(rng, case, layout, variant if is_supported else "f32", pick(rng, *[layout] * 6, *harness.LAYOUTS))
+    print(variant, layout, case, flush=True)
+    with isolation.seeded_threads(seed):
+        if variant == "post_ops" and draw in cases.WITH_POST_OPS:
+            harness.check_post_ops(rng, case, layout)
+        elif variant == "int8" and draw in cases.PRODUCTS + INT8_KINDS:
+            (harness.check_quantised if draw in cases.PRODUCTS else harness.check_int8)(rng, case, layout)
+        else:
+            is_supported = variant in harness.TOLERANCES and (draw not in cases.PRODUCTS or variant in product_types())
+            data_type, backward_layout = variant if is_supported else "f32", pick(rng, *[layout] * 6, *harness.LAYOUTS)
+            backward_threads = partial(isolation.seeded_threads, backward_seed)
+            harness.check(rng, case, layout, data_type, backward_layout, backward_threads)
 
 
 if __name__ == "__main__":
-    for seed in range(*map(int, sys.argv[1:])):
-        check_seed(seed)
+    isolation.main("tests.kinds.sweep")

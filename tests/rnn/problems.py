@@ -60,7 +60,7 @@ def problem(rng, cell="lstm", direction="left2right", tensors=USUAL, activation=
     return Problem(options, inputs, {name: False for name in FINAL_STATES if name not in tensors})
 
 
-def random_problem(rng, cells=tuple(GATES), tensors=EVERYTHING):
+def random_problem(rng, cells=tuple(GATES), tensors=EVERYTHING, is_large=False):
     """Sizes of 1, sizes with tails, and those at which oneDNN pads its rows, packs or blocks its weights."""
 
     def pick(*choices):
@@ -73,6 +73,9 @@ def random_problem(rng, cells=tuple(GATES), tensors=EVERYTHING):
     activation = pick("tanh", "logistic") if cell == "vanilla_rnn" else None
     present = [name for name in tensors if rng.random() < 0.6]
     T, N = pick(1, 1, 2, 3, 5), pick(1, 1, 2, 5, 16, 17, 130)
+    if is_large:
+        T, N = pick(1, 2, 7, 20), pick(1, 1, 4, 8, 16, 32, 50, 64, 128)
+        C, H, P = pick(28, 80, 128, 300, 512), pick(64, 100, 128, 200, 256, 512), pick(64, 128, 256)
     return problem(rng, cell, direction, present, activation, T=T, N=N, C=C, H=H, L=layers, P=min(P, max(4 * H, 16)))
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import pdlib
+from tests.core.isolation import THREAD_SETTINGS, seeded_threads
 from tests.rnn import problems, reference
 from tests.rnn.problems import (
     EVERYTHING,
@@ -33,9 +34,11 @@ def test_each_optional_tensor(rng, cell, tensors):
 
 @pytest.mark.parametrize("seed", range(50))
 def test_random_sizes_layouts_and_threads(rng, seed):
-    pdlib.set_num_threads(1 + seed % 3)
     task = random_problem(rng)
-    check_backward(rng, task, task.pd(**random_pins(rng, task)), **random_pins(rng, task, backward=True))
+    with seeded_threads(seed):
+        forward = task.pd(**random_pins(rng, task))
+    with seeded_threads(seed // len(THREAD_SETTINGS)):  # every pair of settings for the two passes
+        check_backward(rng, task, forward, **random_pins(rng, task, backward=True))
 
 
 @pytest.mark.parametrize("cell", GATES)

@@ -7,6 +7,7 @@ import pytest
 import pdlib
 from pdlib.cpu.composed import rnn_chunks
 from pdlib.cpu.program import Buffer, Program, Ref
+from tests.core.isolation import seeded_threads
 from tests.rnn import problems
 from tests.rnn.problems import EVERYTHING, FORWARD, GATES, check_forward, in_bf16, problem, random_pins, random_problem
 from tests.support import ROOT, assert_close, views
@@ -42,9 +43,9 @@ def test_each_optional_tensor(rng, prop_kind, cell, tensors):
 @both_passes
 @pytest.mark.parametrize("seed", range(60))
 def test_random_sizes_layouts_and_threads(rng, prop_kind, seed):
-    pdlib.set_num_threads(1 + seed % 3)
     task = random_problem(rng)
-    check_forward(task, task.pd(prop_kind, **random_pins(rng, task)))
+    with seeded_threads(seed):
+        check_forward(task, task.pd(prop_kind, **random_pins(rng, task)))
 
 
 @both_passes

@@ -6,6 +6,7 @@ from pdlib import ArgumentError, DTypeError, LayoutError, MemoryDesc, ShapeError
 from pdlib.cpu.composed import rnn_chunks
 from pdlib.cpu.program import Buffer, Program, Ref
 from pdlib.desc.rnn_quantization import RnnQuantization
+from tests.core.isolation import seeded_threads
 from tests.rnn.problems import DIRECTIONS, USUAL, poisoned, problem, random_problem
 from tests.support import assert_close
 
@@ -70,9 +71,9 @@ def test_projection(rng):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_random_sizes_and_threads(rng, seed):
-    pdlib.set_num_threads(1 + seed % 3)
     task = random_problem(rng, ("gru",), USUAL)
-    check(task, *quantized(task), 0.05)
+    with seeded_threads(seed):
+        check(task, *quantized(task), 0.05)
 
 
 @both_cells
