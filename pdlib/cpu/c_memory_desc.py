@@ -39,13 +39,15 @@ class LibraryLayout:
 class Packed(Transformed):
     """Weights that oneDNN can pack but not unpack: RNN weights, and int8 weights with their compensation.
 
-    RNN weights are split among `threads` as they are packed, which their C descriptor does not record.
+    RNN weights are split among `threads` as they are packed, which their C descriptor does not record. Weights with
+    a `staged` layout take that first: oneDNN 3.2 may leave their compensation unwritten if it transposes them too.
     """
 
     layout: LibraryLayout
     plain: MemoryDesc = field()
     name: str = field(eq=False)
     threads: int = 0
+    staged: MemoryDesc | None = None
 
     @property
     def form_nbytes(self) -> int:
@@ -54,7 +56,11 @@ class Packed(Transformed):
     def emit_transform(self, program: Program, plain: Ref, form: Ref) -> None:
         packed = MemoryDesc.from_layout(self.plain.shape, self.plain.data_type, opaque=self.layout)
         with using_threads(self.threads or get_num_threads(), exactly=bool(self.threads)):
-            add_reorder(program, self.plain, plain, packed, form)
+            if self.staged:
+                staged = program.scratch(self.staged.nbytes)
+                add_reorder(program, self.plain, plain, self.staged, staged)
+                plain = staged
+            add_reorder(program, self.staged or self.plain, plain, packed, form)
 
 
 def to_c(md: MemoryDesc) -> Handle:
@@ -96,7 +102,8 @@ def from_c(c_md: Any, asked: MemoryDesc) -> MemoryDesc:
     except (LayoutError, LibraryError):
         pass
     if asked.data_type == "s8":
-        return Packed(LibraryLayout(c_md), asked.plain(), f"{md.tag}+compensation").md
+        staged = md if md.is_plain else None
+        return Packed(LibraryLayout(c_md), asked.plain(), f"{md.tag}+compensation", staged=staged).md
     return MemoryDesc.from_layout(asked.shape, asked.data_type, opaque=LibraryLayout(c_md, f"packed {md.tag}"))
 
 

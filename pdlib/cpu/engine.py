@@ -67,6 +67,14 @@ def _offer(entry: Implementation, request: Request, reasons: list[str]) -> Itera
                 md = kernel.mds.get(name)
                 if md is None or md.is_any or (md.shape, md.dtype) != (asked.shape, asked.dtype):
                     raise LayoutError(f"{name}: expected {entry.name} to resolve {asked!r}, got {md!r}")
+                if not asked.is_any and asked != md and _is_plain_copy(request):
+                    raise UnimplementedError(f"it cannot take {name} in {asked.format}")
             yield with_pinned_layouts(kernel, request)
     except UnimplementedError as reason:
         reasons.append(f"{entry.name}: {reason}")
+
+
+def _is_plain_copy(request: Request) -> bool:
+    """Whether reorders around a kernel for `request` would make the same request again, without end."""
+    is_bare_reorder = request.kind == "reorder" and not request.attr.changes_values
+    return is_bare_reorder and request.data_type == request.mds["dst"].data_type

@@ -55,6 +55,8 @@ class Implementation:
 def _onednn_kernels(request: Request) -> Iterable[Kernel]:
     if getattr(request.op, "algorithm", "") == "winograd" and request.prop_kind != "backward_weights":
         raise UnimplementedError("it has no Winograd convolution on this CPU")
+    if rewrites.moves_and_shifts(request):
+        raise UnimplementedError("it may drop a zero point when the layout changes too")
     return rnn_kernels(request) if request.kind == "rnn" else native_kernels(request)
 
 
@@ -121,6 +123,7 @@ IMPLEMENTATIONS = [
     Implementation("bias", _fallback(rewrites.bias_as_post_op), ["matmul"]),
     Implementation("post_ops", _fallback(rewrites.separate_post_ops), _POST_OP_KINDS, FORWARD),
     Implementation("f32", _fallback(rewrites.through_f32), _WIDENED_KINDS),
+    Implementation("zero_points", rewrites.shift_then_move, ["reorder"]),
     Implementation("f32", rewrites.reorder_through_f32, ["reorder"]),
 ]
 

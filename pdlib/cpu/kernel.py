@@ -18,7 +18,6 @@ from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.op import Descs, Op
 from pdlib.desc.reorder import Reorder
 from pdlib.desc.request import Request, forward_request
-from pdlib.errors import UnimplementedError
 
 Places = Mapping[str, Ref]
 
@@ -105,8 +104,6 @@ def with_pinned_layouts(kernel: Kernel, request: Request) -> Kernel:
     """`kernel`, between reorders where it wants another layout than `request` pins."""
     pinned = {name: md for name, md in request.mds.items() if not md.is_any}
     moved = [name for name, md in pinned.items() if md != kernel.mds[name]]
-    if moved and _is_plain_copy(request):  # the reorders around it would ask for it again, without end
-        raise UnimplementedError(f"it cannot take {moved[0]} in {pinned[moved[0]].format}")
     writes = request.writes
     reads = {*request.reads, *(["dst"] if request.attr.has_sum else [])}
 
@@ -122,8 +119,3 @@ def with_pinned_layouts(kernel: Kernel, request: Request) -> Kernel:
 
     name = f"{kernel.name}+reorder" if moved else kernel.name
     return Kernel(name, {**kernel.mds, **pinned}, emit if moved else kernel.emit, kernel.is_slow, kernel.native)
-
-
-def _is_plain_copy(request: Request) -> bool:
-    is_bare_reorder = request.kind == "reorder" and not request.attr.changes_values
-    return is_bare_reorder and request.data_type == request.mds["dst"].data_type

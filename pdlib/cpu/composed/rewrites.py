@@ -87,15 +87,42 @@ def reorder_through_f32(request: Request) -> Kernel:
     recipe = Recipe(request)
     if is_s32_copy(request):
         # The same bits, called f32, are moved and never converted.
-        mds = {name: md.plain() if md.is_any else md for name, md in request.mds.items()}
         src, dst = (
             evolve(recipe.argument(name, md), md=MemoryDesc.from_layout(md.shape, "f32", md.outer_strides, md.blocks))
-            for name, md in mds.items()
+            for name, md in _ends(request).items()
         )
         recipe.copy(src, dst)
         return recipe.kernel()
     recipe.copy(recipe.converted(recipe["src"], _as_f32(recipe["src"].md)), recipe["dst"])
     return recipe.kernel()
+
+
+def moves_and_shifts(request: Request) -> bool:
+    """Whether a reorder has a zero point and changes the layout too. oneDNN's transposing paths then drop the point."""
+    if request.kind != "reorder" or not request.attr.zero_points or request.attr.has_sum:
+        return False
+    src, dst = _ends(request).values()
+    is_one_layout = src.is_dense and dst.is_dense and _as_f32(src) == _as_f32(dst)
+    return not (is_one_layout or src.opaque or dst.opaque)
+
+
+def _ends(request: Request) -> dict[str, MemoryDesc]:
+    """A reorder's src and dst, in C order where they are open."""
+    return {name: md.plain() if md.is_any else md for name, md in request.mds.items() if name in ("src", "dst")}
+
+
+def shift_then_move(request: Request) -> Kernel:
+    """A reorder that applies its zero points within one layout, and changes the layout in a step of its own."""
+    if not moves_and_shifts(request):
+        raise UnimplementedError("it covers only zero points between two layouts")
+    recipe = Recipe(request)
+    src, dst = (recipe.argument(name, md) for name, md in _ends(request).items())
+    tag = (src.md if src.md.is_plain else src.md.channels_last()).tag
+    src, shifted = recipe.converted(src, src.md.with_format(tag)), recipe.temporary(dst.md.with_format(tag))
+    shift = choose(request.with_mds({"src": src.md, "dst": shifted.md}))
+    recipe.add(shift, **{name: recipe[name] for name in request.mds} | {"src": src, "dst": shifted})
+    recipe.copy(shifted, dst)
+    return recipe.kernel(f"{shift.name}+reorder")
 
 
 def _widened(request: Request) -> Request:
