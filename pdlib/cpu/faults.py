@@ -15,6 +15,7 @@ from pdlib.desc.op import Descs
 from pdlib.desc.pooling import Pooling
 from pdlib.desc.reduction import Reduction
 from pdlib.desc.request import Request
+from pdlib.desc.softmax import Softmax
 from pdlib.errors import UnimplementedError
 
 LONGEST_SUM = 2**14  # the most terms to add in one run
@@ -133,6 +134,14 @@ def _deconvolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     return _convolution_fault(request, mds, kernel_name)
 
 
+def _eltwise_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    dst = mds["dst"]
+    if "ref" in kernel_name and request.is_fwd and dst.padded_shape != dst.shape:
+        in_order = dst.with_format(dst.tag._replace(order=tuple(range(dst.ndim))))
+        return "" if dst == in_order else "it takes the axes around a padded block to be in C order"
+    return ""
+
+
 def _inner_product_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     src, weights = mds["src"], mds["weights"]
     if "ref" in kernel_name:
@@ -166,15 +175,18 @@ def _matmul_fault(request: Request, mds: Descs, kernel_name: str) -> str:
 
 
 def _pooling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
+    assert isinstance(request.op, Pooling)
     if "jit_int:avx2" in kernel_name and mds["src"].shape[1] % 32:
         return "it reaches outside its buffers when the channels do not fill a vector"
     if "jit" in kernel_name and request.attr.operands and mds["src"] == mds["src"].plain():
         return "Binary post-ops go wrong on channels-first data"
     dst, operands = mds["dst"], [mds[post_op.name] for post_op in request.attr.operands]
-    if "jit" in kernel_name and any(
-        md.shape[1] < md.size == dst.size and md != md.with_format(dst.tag) for md in operands
-    ):
+    full = [md for md in operands if md.shape[1] < md.size == dst.size]
+    if "jit" in kernel_name and any(md != md.with_format(dst.tag) for md in full):
         return "it reads a full operand as if it had the layout of dst"
+    # Where the CPU has AVX, this kernel is encoded in instructions that take any address.
+    if "jit:sse41" in kernel_name and runtime().isa == "sse41" and request.is_fwd and request.op.algorithm != "max":
+        return "its average crashes unless each pixel starts on a multiple of 16 bytes"
     return ""
 
 
@@ -194,7 +206,12 @@ def _resampling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
 
 
 def _softmax_fault(request: Request, mds: Descs, kernel_name: str) -> str:
-    dst = mds["dst"]
+    assert isinstance(request.op, Softmax)
+    dst, axis = mds["dst"], request.op.axis
+    strides, block = dst.outer_strides, math.prod(size for blocked, size in dst.blocks if blocked == axis)
+    has_dense_rows = strides and strides[axis] == block and math.prod(dst.shape[axis + 1 :]) == 1
+    if "ref" in kernel_name and axis and has_dense_rows and strides[axis - 1] != dst.padded_shape[axis]:
+        return "it steps from row to row by the stride of the axis before, and so leaves its buffers"
     if "jit:avx512" in kernel_name and dst.data_type in INT8 and dst.padded_shape != dst.shape:
         return "it cannot generate code for a padded block of int8, and after that no kernel on the thread can"
     return ""
@@ -204,6 +221,7 @@ _KERNEL_FAULTS: dict[str, Callable[[Request, Descs, str], str]] = {
     "binary": _binary_fault,
     "convolution": _convolution_fault,
     "deconvolution": _deconvolution_fault,
+    "eltwise": _eltwise_fault,
     "inner_product": _inner_product_fault,
     "lrn": _lrn_fault,
     "matmul": _matmul_fault,

@@ -190,6 +190,8 @@ def fuzz_types(r, rng, kind):
     expected = np.asarray(make(**arguments | in_f32 | {"dst": dst.shape}).create_primitive().execute(**floats)["dst"])
     if dst.dtype.kind in "iu":
         expected = np.clip(expected, np.iinfo(dst.dtype).min, np.iinfo(dst.dtype).max)
+    elif expected.min(initial=0) < -1e38:  # the maximum of a window that holds only padding
+        return
     # Narrow sources leave the precision of the steps in between open.
     is_fine = dst.data_type == "f32" and plain.request.data_type == "bf16"
     compare({"dst": result.astype(np.float64) if is_fine else result}, {"dst": expected})

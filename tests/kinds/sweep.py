@@ -1,4 +1,4 @@
-"""Random requests of every kind, one for each seed. For a long run: `python -m tests.kinds.sweep FIRST COUNT [large]`."""
+"""A random request of some kind for each seed. A long run: `python -m tests.kinds.sweep FIRST COUNT [large]`."""
 
 from functools import cache, partial
 

@@ -8,7 +8,7 @@ from pdlib import Attr, MemoryDesc
 from pdlib.desc.post_ops import Binary, Eltwise, Sum
 from tests.kinds import harness, reference
 from tests.kinds.cases import Case
-from tests.support import assert_close, normal
+from tests.support import assert_close, normal, run_python
 
 
 def window(rank, **options):
@@ -252,3 +252,29 @@ def test_prelu_writes_nothing_behind_a_padded_block(rng, tag):
         kernel.create_primitive().execute(**values, dst=dst)
         assert np.array_equal(dst, values["src"])
         assert (block[md.nbytes :] == 171).all()
+
+
+@pytest.mark.parametrize(
+    ("case", "tag"),
+    [
+        (Case("Softmax", reference.softmax, {"src": (2, 8, 1, 8)}, {"axis": 3, "algorithm": "log"}), "badc"),
+        (Case("Softmax", reference.softmax, {"src": (3, 10, 2, 4)}, {"axis": 3, "algorithm": "accurate"}), "cabd"),
+        (eltwise((3, 19, 1), "logistic"), "Bac8b"),
+    ],
+)
+def test_outer_axes_in_an_unusual_order(rng, monkeypatch, case, tag):
+    monkeypatch.setattr(harness, "laid_out", lambda rng, shape, dtype, layout: MemoryDesc(shape, dtype, tag))
+    harness.check(rng, case)
+
+
+def test_an_average_of_unaligned_pixels_before_avx():
+    code = """
+        import numpy as np, pdlib
+        block = np.ones(3 * 4 * 8 + 4, np.float32)
+        for start in range(4):
+            src = block[start : start + 96].reshape(3, 4, 8).transpose(0, 2, 1)
+            pd = pdlib.PoolingFwdPD(pdlib.MemoryDesc.from_array(src), algorithm="avg_exclude_padding", kernel=(2,))
+            for kernel in [pd, *pd.alternatives()]:
+                assert (np.asarray(kernel.create_primitive().execute(src=src)["dst"]) == 1).all()
+    """
+    run_python(code, ONEDNN_MAX_CPU_ISA="SSE41")
