@@ -120,6 +120,11 @@ def _scaled(values: Any, factor: float) -> Any:
     return values if factor == 1 else values * _vector(factor)
 
 
+def _average(old: Any, new: Any, beta: float) -> Any:
+    """`beta * old + (1 - beta) * new` as one chain, which fuses, and with no difference, which would lose digits."""
+    return (_scaled(new, (1 - beta) / beta) + old) * beta if beta else new
+
+
 def _each_flat(rule: Callable[..., tuple[Any, ...]], tensors: Tensors) -> Tensors:
     """`rule(index, values, gradient, *state)` for each parameter, on flat views."""
     for values, _, *state in tensors:
@@ -152,8 +157,7 @@ def _adam(factors: Any, tensors: Tensors, kept: Any, decay: float, first: float,
     def rule(index: int, values: Any, gradient: Any, mean: Any = 0.0, square: Any = 0.0) -> tuple[Any, ...]:
         if decay:
             gradient = _scaled(values, decay) + gradient
-        mean = (gradient - mean) * (1 - first) + mean
-        square = (gradient * gradient - square) * (1 - second) + square
+        mean, square = _average(mean, gradient, first), _average(square, gradient * gradient, second)
         step, eps = factors[:, index : index + 1]
         return mean / (np.sqrt(square) + eps) * step + (values if kept is None else values * kept), mean, square
 

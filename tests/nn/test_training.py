@@ -235,3 +235,11 @@ def test_optimiser_state_does_not_stretch_to_a_new_shape(make):
     with pytest.raises(pdlib.ShapeError, match=r"\(1, 1\).*got \(3, 3\)"):
         optimiser.step({"weight": np.ones((3, 3))})
     assert (model.state_dict()["weight"] == 1).all()
+
+
+def test_adam_without_averages_steps_by_the_sign():
+    model = nn.Linear(1, 1, bias=False)
+    model.weight, optimiser = [[0]], nn.optim.Adam(model, lr=1, betas=(0, 0))
+    for gradient in (1000, 0.01):
+        optimiser.step({"weight": [[gradient]]})
+    assert model.state_dict()["weight"].item() == pytest.approx(-2, abs=1e-4)
