@@ -91,7 +91,7 @@ def _binary_fault(request: Request, mds: Descs, kernel_name: str) -> str:
 def _convolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     """For convolution and deconvolution, which runs on its kernels."""
     assert isinstance(request.op, Convolution)
-    window, src, dst = request.op.window, mds["src"].shape, mds["dst"].shape
+    window, src, weights, dst = request.op.window, mds["src"].shape, mds["weights"], mds["dst"].shape
     image = (src if request.kind == "convolution" else dst)[2:]
     is_short = [size < extent for size, extent in zip(image, window.extents, strict=True)]
     if request.prop_kind == "backward_weights":
@@ -99,6 +99,8 @@ def _convolution_fault(request: Request, mds: Descs, kernel_name: str) -> str:
             return "it corrupts the heap when a strided 1x1 convolution has few channels"
         if ("jit_bf16" in kernel_name and any(is_short)) or ("jit:" in kernel_name and len(image) == 3 and is_short[0]):
             return "its gradients are wrong where the kernel is longer than the image"
+    if "ncsp:matmul" in kernel_name and request.prop_kind == "backward_data" and weights != weights.plain():
+        return "it takes the weights to be in C order"
     if "sse41" in kernel_name and request.attr.has_sum and dst[1] % 8:
         return "a Sum post-op crashes or goes wrong when the channels do not fill a vector"
     if "jit_uni_int8" in kernel_name and request.attr.operands and dst[1] % 8:
@@ -148,6 +150,12 @@ def _inner_product_fault(request: Request, mds: Descs, kernel_name: str) -> str:
         return ""
     if src.is_plain and weights.is_plain and _flattening_order(src) != _flattening_order(weights):
         return "it flattens the source and the weights in different orders"
+    if re.search(r"(?<!br)gemm", kernel_name) and src.blocks:
+        rows = src.tag._replace(order=(0, *(axis for axis in src.tag.order if axis)))
+        # A form of its own has all the outputs in one innermost block, for which there is seldom a tag.
+        is_transposed = weights.opaque or any(axis == 0 for axis, _ in weights.blocks)
+        if src != src.with_format(rows) or not (is_transposed or weights == weights.with_format(rows)):
+            return "it takes blocked tensors for rows in one order, whatever their outer axes"
     if request.prop_kind == "backward_data" and src.element_strides[0] < math.prod(src.shape[1:]):
         return "it fails, or skips elements, when the batch is not the outermost axis of diff_src"
     return ""
@@ -208,8 +216,8 @@ def _resampling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
 def _softmax_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     assert isinstance(request.op, Softmax)
     dst, axis = mds["dst"], request.op.axis
-    strides, block = dst.outer_strides, math.prod(size for blocked, size in dst.blocks if blocked == axis)
-    has_dense_rows = strides and strides[axis] == block and math.prod(dst.shape[axis + 1 :]) == 1
+    strides, block = dst.element_strides, math.prod(size for blocked, size in dst.blocks if blocked == axis)
+    has_dense_rows = strides[axis] == block and math.prod(dst.shape[axis + 1 :]) == 1
     if "ref" in kernel_name and axis and has_dense_rows and strides[axis - 1] != dst.padded_shape[axis]:
         return "it steps from row to row by the stride of the axis before, and so leaves its buffers"
     if "jit:avx512" in kernel_name and dst.data_type in INT8 and dst.padded_shape != dst.shape:
@@ -252,10 +260,13 @@ def needs_one_layout(request: Request) -> bool:
 def needs_regular_strides(request: Request) -> bool:
     """Whether the arbitrary stride of a size-1 axis does harm.
 
-    Matmul takes it for a leading dimension. Other kinds choose a kernel by it, and then share one cache entry.
+    Matmul and inner product take it for a leading dimension. Other kinds choose a kernel by it, and then share one
+    cache entry.
     """
     if request.kind == "convolution":
         return request.prop_kind == "backward_data"
+    if request.kind == "inner_product":
+        return not request.is_fwd
     return request.kind in ("matmul", "batch_normalization", "group_normalization", "lrn", "pooling", "resampling")
 
 

@@ -278,3 +278,28 @@ def test_an_average_of_unaligned_pixels_before_avx():
                 assert (np.asarray(kernel.create_primitive().execute(src=src)["dst"]) == 1).all()
     """
     run_python(code, ONEDNN_MAX_CPU_ISA="SSE41")
+
+
+@pytest.mark.parametrize(
+    ("case", "tags"),
+    [
+        (inner_product((2, 16, 7), 5), {"src": "aBc16b", "weights": "cBa16b"}),
+        (inner_product((3, 16, 2, 5), 5), {"src": "aBcd8b", "weights": "Bcda8b"}),
+        (inner_product((17, 1, 5), 5), {"weights": "caB16b"}),
+        (inner_product((1, 19), 5), {"src": "ba", "weights": "ab"}),
+        (convolution((2, 16, 5, 7), (70, 16, 1, 1)), {"src": "abcd", "weights": "bcda", "dst": "abcd"}),
+        (convolution((17, 16, 1, 3), (70, 16, 1, 1)), {"src": "abcd", "weights": "ABcd8b8a", "dst": "abcd"}),
+    ],
+)
+def test_pinned_weights(rng, monkeypatch, case, tags):
+    def pins(rng, arrays, layout):
+        formats = {name: tags.get(name.removeprefix("diff_"), "any") for name in arrays}
+        return {name: MemoryDesc(array.shape, array.dtype, formats[name]) for name, array in arrays.items()}
+
+    monkeypatch.setattr(harness, "_pins", pins)
+    harness.check(rng, case)
+
+
+@pytest.mark.parametrize("tag", ["aBcd8b", "aBcd16b"])
+def test_a_blocked_source_keeps_a_fast_inner_product(tag):
+    assert not pdlib.InnerProductFwdPD(MemoryDesc((8, 64, 7, 7), "f32", tag), (100, 64, 7, 7)).choice.is_slow
