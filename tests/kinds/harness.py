@@ -115,6 +115,8 @@ def _with_alternatives(pd):
 def check(rng, case, layout="any", data_type="f32", backward_layout=None, backward_threads=nullcontext):
     """Every pass and every kernel of `case`, each backward kernel after each forward one."""
     inputs, tolerance = draw_inputs(rng, case, data_type), TOLERANCES[data_type]
+    if case.name == "Resampling":  # its coordinates are f32, so a long axis leaves fewer digits for the weights
+        tolerance = max(tolerance, 3e-7 * max(case.inputs["src"][2:]))
     expected = case.expected(inputs)
     diff_dst = rng.standard_normal(expected["dst"].shape).astype(DTYPES[data_type])
     tensors = _pins(rng, inputs | {"dst": diff_dst}, layout)
