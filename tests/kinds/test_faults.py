@@ -269,10 +269,10 @@ def test_outer_axes_in_an_unusual_order(rng, monkeypatch, case, tag):
 
 def test_an_average_of_unaligned_pixels_before_avx():
     code = """
-        import numpy as np, pdlib
+        import itertools, numpy as np, pdlib
         block = np.ones(3 * 4 * 8 + 4, np.float32)
-        for start in range(4):
-            src = block[start : start + 96].reshape(3, 4, 8).transpose(0, 2, 1)
+        for start, channels in itertools.product(range(4), range(1, 9)):
+            src = block[start : start + 12 * channels].reshape(3, 4, channels).transpose(0, 2, 1)
             pd = pdlib.PoolingFwdPD(pdlib.MemoryDesc.from_array(src), algorithm="avg_exclude_padding", kernel=(2,))
             for kernel in [pd, *pd.alternatives()]:
                 assert (np.asarray(kernel.create_primitive().execute(src=src)["dst"]) == 1).all()
