@@ -193,8 +193,8 @@ def _pooling_fault(request: Request, mds: Descs, kernel_name: str) -> str:
     if "jit" in kernel_name and any(md != md.with_format(dst.tag) for md in full):
         return "it reads a full operand as if it had the layout of dst"
     # Where the CPU has AVX, this kernel is encoded in instructions that take any address.
-    needs_alignment = "jit:sse41" in kernel_name and runtime().isa == "sse41" and dst.shape[1] >= 4
-    if needs_alignment and request.is_fwd and request.op.algorithm != "max":
+    needs_alignment = "jit:sse41" in kernel_name and runtime().isa == "sse41" and runtime().version < (3, 13)
+    if needs_alignment and dst.shape[1] >= 4 and request.is_fwd and request.op.algorithm != "max":
         return "its average crashes unless each pixel starts on a multiple of 16 bytes"
     return ""
 
