@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from statistics import median
 from typing import Any
 
 import numpy as np
 
 import pdlib
 from benchmarks.case import Contender
+from benchmarks.measure import take_turn
 from pdlib.cpu.runtime import runtime
-from pdlib.cpu.threads import creating
+from pdlib.cpu.threads import creating, using_threads
 
 Values = Mapping[str, Any]
 
@@ -39,3 +41,11 @@ def raw(step: Contender) -> Contender:
     (call,) = (call for call in program._calls if getattr(call, "func", None) is execute)
     # The step owns the C objects, so the closure must keep it alive.
     return Contender(call, lambda _: step.read(None), partial(creating, program._first_threads))
+
+
+def meeting_time() -> float:
+    """The microseconds of a call that does nothing but wake the threads. It shows how far apart the cores are."""
+    with using_threads(pdlib.get_num_threads(), exactly=True):
+        pd = pdlib.EltwiseFwdPD((1024,), algorithm="relu")
+        step = pd.create_primitive().bind(src=pdlib.Memory(pd.md("src")), dst=pdlib.Memory(pd.md("dst")))
+    return 1e6 * median(take_turn(step, 0.02))

@@ -2,12 +2,14 @@
 
 from functools import partial
 
+from attrs import evolve
 from numpy.random import Generator
 
 from benchmarks.case import Cases, Contender, Row, Settings, normal
 from benchmarks.measure import compare
 from benchmarks.models import conv_stack, direct, draw_weights, twin
 from benchmarks.peers import peers
+from benchmarks.primitives import meeting_time
 from pdlib import nn
 
 # Batch, channels, and the side of an image.
@@ -30,4 +32,5 @@ def _run(settings: Settings, batch: int, channels: int, side: int) -> Row:
     model, x = layers(nn), normal(rng, batch, channels, side, side)
     build = partial(twin, layers, draw_weights(model, rng))
     contenders = {"pdlib": Contender(partial(model, x)), "pdlib direct": Contender(partial(direct(model), x))}
-    return compare(settings, contenders | peers(settings, build, x), turn=0.12)
+    row = compare(settings, contenders | peers(settings, build, x), turn=0.12)
+    return evolve(row, notes={"us to meet": meeting_time()})

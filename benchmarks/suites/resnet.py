@@ -3,10 +3,13 @@
 from functools import partial
 from types import ModuleType
 
+from attrs import evolve
+
 from benchmarks.case import Cases, Contender, Row, Settings, normal
 from benchmarks.measure import compare
 from benchmarks.models import direct, draw_weights, tensors
 from benchmarks.peers import Function, eager, load_torch, peers
+from benchmarks.primitives import meeting_time
 from examples.models.resnet import ResNet18
 
 
@@ -31,4 +34,5 @@ def _run(settings: Settings, batch: int, side: int) -> Row:
 
         tuned = folded(tensors(load_torch(), weights))
         contenders["torch folded"] = eager(lambda x: resnet18(tuned, channels_last(x)), x)
-    return compare(settings, contenders | peers(settings, plain, x), turn=0.3)
+    row = compare(settings, contenders | peers(settings, plain, x), turn=0.3)
+    return evolve(row, notes={"us to meet": meeting_time()})

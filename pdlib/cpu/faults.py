@@ -33,6 +33,8 @@ def request_fault(request: Request) -> str:
         return "it overruns its buffers in a group norm without spatial axes"
     if is_s32_copy(request):
         return "some of its kernels round s32 through f32"
+    if moves_and_shifts(request):
+        return "its transposing paths drop a zero point"
     op, forward = request.op, (request.forward or request).mds
     if isinstance(op, Deconvolution) and request.data_type in INT8 and min(op.window.after) < 0:
         return "in int8, it leaves garbage where the output padding reaches past the last tap"
@@ -51,6 +53,15 @@ def is_s32_copy(request: Request) -> bool:
     """Whether `request` only moves s32 values to another layout."""
     is_copy = request.kind == "reorder" and not request.attr.changes_values
     return is_copy and all(md.data_type == "s32" and not md.opaque for md in request.mds.values())
+
+
+def moves_and_shifts(request: Request) -> bool:
+    """Whether a reorder has a zero point and changes the layout too."""
+    if request.kind != "reorder" or not request.attr.zero_points or request.attr.has_sum:
+        return False
+    src, dst = (md.plain() if md.is_any else md for md in (request.mds["src"], request.mds["dst"]))
+    is_one_layout = src.is_dense and dst.is_dense and src == src.with_format(dst.tag)
+    return not (is_one_layout or src.opaque or dst.opaque)
 
 
 def _has_empty_window(op: Pooling, sizes: tuple[int, ...]) -> bool:

@@ -55,8 +55,6 @@ class Implementation:
 def _onednn_kernels(request: Request) -> Iterable[Kernel]:
     if getattr(request.op, "algorithm", "") == "winograd" and request.prop_kind != "backward_weights":
         raise UnimplementedError("it has no Winograd convolution on this CPU")
-    if rewrites.moves_and_shifts(request):
-        raise UnimplementedError("it may drop a zero point when the layout changes too")
     return rnn_kernels(request) if request.kind == "rnn" else native_kernels(request)
 
 
@@ -119,7 +117,7 @@ IMPLEMENTATIONS = [
     _composed("reduction", formulas.reduction_kernel),
     _composed("softmax", formulas.softmax_backward_kernel, "backward"),
     Implementation("zeros", long_deconvolution_kernel, ["deconvolution"]),
-    Implementation("matmul", rewrites.inner_product_as_matmul, ["inner_product"], FORWARD),
+    Implementation("matmul", _fallback(rewrites.inner_product_as_matmul), ["inner_product"], FORWARD),
     Implementation("bias", _fallback(rewrites.bias_as_post_op), ["matmul"]),
     Implementation("post_ops", _fallback(rewrites.separate_post_ops), _POST_OP_KINDS, FORWARD),
     Implementation("f32", _fallback(rewrites.through_f32), _WIDENED_KINDS),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -38,10 +38,23 @@ class Memory(Protocol):
     def md(self) -> MemoryDesc:
         """The buffer's layout."""
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The logical shape."""
+
     def reorder(self, md: MemoryDesc) -> Memory:
         """A copy in another layout or type."""
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array: ...
+
+
+class BoundStep(Protocol):
+    """A primitive with its arguments."""
+
+    outputs: dict[str, Any]
+
+    def __call__(self) -> None:
+        """Run on what the buffers hold now."""
 
 
 class Primitive(Protocol):
@@ -50,7 +63,7 @@ class Primitive(Protocol):
     def execute(self, /, **arguments: Any) -> Mapping[str, Memory]:
         """Run once, on arguments in any layout."""
 
-    def bind(self, /, **arguments: Any) -> Callable[[], None]:
+    def bind(self, /, **arguments: Any) -> BoundStep:
         """Check the arguments once and return a step that runs on them."""
 
 

@@ -162,6 +162,8 @@ class MemoryDesc:
         """The same shape and type in another dense layout."""
         if not isinstance(format, Tag):
             return MemoryDesc(self.shape, self.data_type, format)
+        if len(format.order) != self.ndim:
+            raise LayoutError(f"format: expected a tag of {self.ndim} axes for shape {self.shape}, got {format.order}")
         strides = _dense_strides(self.shape, format)
         return self.from_layout(self.shape, self.data_type, strides, format.blocks, letters=self.letters)
 

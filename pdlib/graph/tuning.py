@@ -2,16 +2,20 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import cast
 
 import numpy as np
+from attrs import evolve
 
 from pdlib.cpu import faults
 from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.program import Runner, allocate
 from pdlib.cpu.threads import get_num_threads, using_threads
+from pdlib.desc.convolution import Convolution
 from pdlib.desc.primitive_desc import PrimitiveDesc
+from pdlib.desc.request import Request
+from pdlib.errors import UnimplementedError
 from pdlib.graph.lowering import Tuner
 from pdlib.graph.node import Node
 
@@ -46,8 +50,7 @@ def _fastest(default: PrimitiveDesc) -> tuple[PrimitiveDesc, list[str]]:
     candidates = {"the default": default}
     for threads in dict.fromkeys([get_num_threads(), 1]):
         with using_threads(threads, exactly=True):
-            first = PrimitiveDesc.from_request(default.request)
-            for pd in (first, *first.alternatives()):
+            for pd in _descriptors(default.request):
                 if not pd.choice.is_slow and _may_saturate(pd) <= _may_saturate(default):
                     candidates[f"{pd.impl} on {threads} thread{'s' * (threads > 1)}"] = pd
     timers = {name: _Timer(pd) for name, pd in candidates.items()}
@@ -60,6 +63,15 @@ def _fastest(default: PrimitiveDesc) -> tuple[PrimitiveDesc, list[str]]:
     if best[winner] > _CLEAR_WIN * usual:
         return default, [f"tuned: the default holds at {usual * 1e6:.1f} µs among {len(best) - 1} candidates"]
     return candidates[winner], [f"tuned: {winner}, {best[winner] * 1e6:.1f} µs against {usual * 1e6:.1f} by default"]
+
+
+def _descriptors(request: Request) -> Iterator[PrimitiveDesc]:
+    """One for every kernel, those that the cost model would pass over included."""
+    first = PrimitiveDesc.from_request(request)
+    yield from (first, *first.alternatives())
+    if isinstance(request.op, Convolution) and request.op.algorithm == "auto":
+        with suppress(UnimplementedError):
+            yield from _descriptors(evolve(request, op=evolve(request.op, algorithm="winograd")))
 
 
 def _may_saturate(pd: PrimitiveDesc) -> bool:

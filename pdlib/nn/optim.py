@@ -43,6 +43,8 @@ class Optimizer(ABC):
         if not isinstance(grads, Mapping):
             raise ArgumentError(f"grads: expected a mapping from names to arrays, got {type(grads).__name__}")
         parameters = [self.model.get_parameter(name) for name in grads]
+        if len(set(parameters)) < len(parameters):
+            raise ArgumentError(f"grads: expected one name for each shared parameter, got {list(grads)}")
         tensors = tuple(
             (parameter.state.array, parameter.checked(name, gradient), *self.state.get(name, ()))
             for parameter, (name, gradient) in zip(parameters, grads.items(), strict=True)

@@ -243,3 +243,9 @@ def test_adam_without_averages_steps_by_the_sign():
     for gradient in (1000, 0.01):
         optimiser.step({"weight": [[gradient]]})
     assert model.state_dict()["weight"].item() == pytest.approx(-2, abs=1e-4)
+
+
+def test_two_names_of_a_shared_parameter_are_refused():
+    layer = nn.Linear(2, 2)
+    with pytest.raises(pdlib.ArgumentError, match="one name for each shared parameter"):
+        nn.optim.SGD(nn.Sequential(layer, layer)).step({"0.bias": np.ones(2), "1.bias": np.ones(2)})

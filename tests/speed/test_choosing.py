@@ -45,3 +45,11 @@ def test_tuning_passes_over_a_default_that_loses(rng):
     assert len(calls) == 0
     plans[0](x)
     assert len(calls) == 1
+
+
+def test_an_inner_product_can_run_as_a_matmul(rng):
+    x, w, b = normal(rng, 5, 70), normal(rng, 130, 70), normal(rng, 130)
+    pd = pdlib.InnerProductFwdPD(x, w, b, prop_kind="forward_inference")
+    (matmul,) = [other for other in pd.alternatives() if other.impl.startswith("matmul:")]
+    result = matmul.create_primitive().execute(src=x, weights=matmul.pack("weights", w), bias=b)["dst"]
+    assert_close(result, x.astype(float) @ w.T + b)

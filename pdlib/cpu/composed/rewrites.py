@@ -6,7 +6,7 @@ from attrs import evolve
 
 from pdlib.cpu.composed.arithmetic import Step, chain, linear
 from pdlib.cpu.composed.recipe import Recipe, Value
-from pdlib.cpu.faults import is_s32_copy
+from pdlib.cpu.faults import is_s32_copy, moves_and_shifts
 from pdlib.cpu.kernel import Kernel, choose, inference_kernel
 from pdlib.desc import post_ops
 from pdlib.desc.attr import Attr
@@ -97,15 +97,6 @@ def reorder_through_f32(request: Request) -> Kernel:
     return recipe.kernel()
 
 
-def moves_and_shifts(request: Request) -> bool:
-    """Whether a reorder has a zero point and changes the layout too. oneDNN's transposing paths then drop the point."""
-    if request.kind != "reorder" or not request.attr.zero_points or request.attr.has_sum:
-        return False
-    src, dst = _ends(request).values()
-    is_one_layout = src.is_dense and dst.is_dense and _as_f32(src) == _as_f32(dst)
-    return not (is_one_layout or src.opaque or dst.opaque)
-
-
 def _ends(request: Request) -> dict[str, MemoryDesc]:
     """A reorder's src and dst, in C order where they are open."""
     return {name: md.plain() if md.is_any else md for name, md in request.mds.items() if name in ("src", "dst")}
@@ -150,9 +141,9 @@ def bias_as_post_op(request: Request) -> Kernel:
 
 
 def inner_product_as_matmul(request: Request) -> Kernel:
-    """An inner product with zero points, which only matmul takes."""
-    if not request.attr.zero_points:
-        raise UnimplementedError("it covers only zero points")
+    """An inner product through matmul, which alone takes zero points, and whose kernels tuning may prefer."""
+    if not request.attr.zero_points and (request.data_type != "f32" or request.mds["src"].ndim != 2):
+        raise UnimplementedError("it covers only zero points, and f32 without spatial axes")
     recipe = Recipe(request)
     values: dict[str, Value] = {name: recipe[name] for name in request.mds}
     (rows, columns), depth = request.mds["dst"].shape, math.prod(request.mds["src"].shape[1:])
@@ -161,6 +152,11 @@ def inner_product_as_matmul(request: Request) -> Kernel:
     if "bias" in values:
         values["bias"] = recipe["bias"].view(1, columns)
     attr = evolve(request.attr, scales={name: mask << 1 for name, mask in request.attr.scales})
-    product = choose(Request(Matmul(), "forward_inference", {name: value.md for name, value in values.items()}, attr))
+    as_matmul = Request(Matmul(), "forward_inference", {name: value.md for name, value in values.items()}, attr)
+    product = choose(as_matmul)
+    if request.mds["weights"].is_any and not request.attr.zero_points:
+        packing = choose(as_matmul.with_mds({"weights": MemoryDesc((depth, columns))}))
+        if packing.mds["weights"].is_dense:
+            product, recipe.mds["weights"] = packing, packing.mds["weights"].transposed((1, 0))
     recipe.add(product, **values)
     return recipe.kernel(f"matmul:{product.name}")
