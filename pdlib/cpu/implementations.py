@@ -107,6 +107,7 @@ IMPLEMENTATIONS = [
     Implementation("winograd", winograd_kernels, ["convolution"], (*FORWARD, "backward_data"), ["f32"]),
     Implementation("transpose", shuffle_kernel, ["shuffle"]),
     _composed("sum", formulas.sum_kernel),
+    Implementation("tall", _fallback(rewrites.tall_inner_product), ["inner_product"], ["forward_inference"], ["f32"]),
     Implementation("onednn", _onednn_kernels),
     _composed("binary", formulas.binary_kernel),
     _composed("eltwise", formulas.round_backward_kernel, "backward"),

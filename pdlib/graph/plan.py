@@ -81,6 +81,10 @@ class Plan:
         version, constants = self._held
         if version != Stored.latest_version:
             constants = self._constants()
+        if self._results == 0:  # one array, which is the usual case and the one where microseconds count
+            result = _empty(self._output_shapes[0], F32)
+            self._run([*arrays, result], constants)
+            return result
         outputs = [_empty(shape, F32) for shape in self._output_shapes]
         self._run(arrays + outputs, constants)
         return self._build_result(outputs)

@@ -47,6 +47,13 @@ def test_tuning_passes_over_a_default_that_loses(rng):
     assert len(calls) == 1
 
 
+def test_a_tall_inner_product_with_post_ops(rng):
+    layer, x, residual = nn.Linear(1030, 70), normal(rng, 73, 1030), normal(rng, 73, 70)
+    plan = pdlib.compile(lambda x, residual: np.tanh(layer(x) + residual), x, residual)
+    assert len(plan.steps) == 1
+    assert_close(plan(x, residual), np.tanh(x.astype(float) @ np.asarray(layer.weight).T + layer.bias + residual))
+
+
 def test_an_inner_product_can_run_as_a_matmul(rng):
     x, w, b = normal(rng, 5, 70), normal(rng, 130, 70), normal(rng, 130)
     pd = pdlib.InnerProductFwdPD(x, w, b, prop_kind="forward_inference")

@@ -48,12 +48,16 @@ problems = given(
 )
 IN_BANDS = example(batch=2, channels=(130, 128), sizes=(150, 33), padding=((1, 1), (1, 1)), threads=2)
 IN_LANES = example(batch=7, channels=(64, 70), sizes=(30, 28), padding=((1, 1), (1, 1)), threads=3)
+IN_BAND_LANES = example(batch=1, channels=(20, 24), sizes=(70, 50), padding=((1, 1), (2, 0)), threads=3)
+IN_SHORT_BANDS = example(batch=1, channels=(9, 16), sizes=(28, 41), padding=((2, 0), (0, 0)), threads=2)
 ONE_PIXEL = example(batch=1, channels=(1, 1), sizes=(1, 1), padding=((1, 1), (1, 1)), threads=1)
 
 
 @problems
 @IN_BANDS
 @IN_LANES
+@IN_SHORT_BANDS
+@IN_BAND_LANES
 @ONE_PIXEL
 def test_forward(batch, channels, sizes, padding, threads):
     pdlib.set_num_threads(threads)
@@ -72,6 +76,8 @@ def test_forward(batch, channels, sizes, padding, threads):
 @problems
 @IN_BANDS
 @IN_LANES
+@IN_SHORT_BANDS
+@IN_BAND_LANES
 def test_backward_data(batch, channels, sizes, padding, threads):
     pdlib.set_num_threads(threads)
     rng = np.random.default_rng(0)

@@ -8,6 +8,7 @@ from pdlib.cpu.composed.arithmetic import Step, chain, linear
 from pdlib.cpu.composed.recipe import Recipe, Value
 from pdlib.cpu.faults import is_s32_copy, moves_and_shifts
 from pdlib.cpu.kernel import Kernel, choose, inference_kernel
+from pdlib.cpu.runtime import runtime
 from pdlib.desc import post_ops
 from pdlib.desc.attr import Attr
 from pdlib.desc.dtypes import FLOATS
@@ -160,3 +161,12 @@ def inner_product_as_matmul(request: Request) -> Kernel:
             product, recipe.mds["weights"] = packing, packing.mds["weights"].transposed((1, 0))
     recipe.add(product, **values)
     return recipe.kernel(f"matmul:{product.name}")
+
+
+def tall_inner_product(request: Request) -> Kernel:
+    """With AVX-512, oneDNN 3.2 shares a long inner product of many rows unevenly among threads, and a matmul evenly."""
+    src, state = request.mds["src"], runtime()
+    is_tall = src.ndim == 2 and src.shape[0] > 64 and src.shape[1] >= 1024 and request.mds["weights"].is_any
+    if not is_tall or state.version >= (3, 3) or "avx512" not in state.isa or request.attr.scales:
+        raise UnimplementedError("inner product's own kernels are as fast here")
+    return inner_product_as_matmul(request)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from pdlib.cpu.composed.winograd.cost import Problem
 
-# A lane wants this many tiles to make up for loading the weights, and rows of this many values to make up for a call.
+# A lane needs this many tiles to make up for loading the weights, and rows of this many values to make up for a call.
 _FEWEST_TILES = 48
-_SHORTEST_ROW = 1024
+_SHORTEST_ROW = 512
 _MOST_WEIGHTS_A_LANE = 2**20
 
 
@@ -28,14 +28,11 @@ def blocks(problem: Problem, tile: int, threads: int) -> list[Block]:
     """Whole images where they are small, and otherwise bands of one image. The first block is the largest."""
     down, across = problem.tiles(tile)
     fewest_rows = math.ceil(_FEWEST_TILES / across)
-    wanted = threads * max(fewest_rows, math.ceil(_SHORTEST_ROW / min(problem.reads, problem.writes)))
+    wanted = threads * max(2 * fewest_rows, math.ceil(_SHORTEST_ROW / min(problem.reads, problem.writes)))
     if down <= wanted:
-        spans = [
-            (images, range(down)) for images in _parts(problem.batch, wanted / down, threads // math.gcd(threads, down))
-        ]
+        spans = [(images, range(down)) for images in _parts(problem.batch, wanted / down, threads)]
     else:
         spans = [(range(at, at + 1), band) for at in range(problem.batch) for band in _parts(down, wanted, threads)]
-
     is_light = (tile + 2) ** 2 * problem.reads * problem.writes <= _MOST_WEIGHTS_A_LANE
 
     def lanes(rows: int) -> int:

@@ -6,6 +6,7 @@ positions in a tile, down and across; `i` counts a lane's rows of tiles and `j` 
 outermost, so that every step gives each thread the data that its own cache holds.
 """
 
+import itertools
 from collections.abc import Callable
 from functools import cache
 
@@ -14,7 +15,7 @@ import numpy as np
 from pdlib.cpu.composed.recipe import Recipe, Value
 from pdlib.cpu.composed.winograd.blocks import Block
 from pdlib.cpu.composed.winograd.cost import Problem
-from pdlib.cpu.composed.winograd.transforms import data_runs, transforms
+from pdlib.cpu.composed.winograd.transforms import LONGEST_BANDED, data_runs, transforms
 from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.native import native_kernels
 from pdlib.cpu.threads import get_num_threads, using_threads
@@ -48,9 +49,13 @@ class Pipeline:
         images, down, row = len(block.images), len(block.tile_rows), width * channels
         source = src.part(block.images[0] * height * row, (images, height, row))
         padding = self._problem.padding[0] - block.tile_rows[0] * self._tile
-        if images % lanes == 0:  # short steps for the reorder, whose prefetches then stay within the lane
+        # Positions go outside rows where they can: the reorder then takes short steps, and prefetches in its own lane.
+        if images % lanes == 0:
             self._along(source, ping.part(0, (images, span, down, row)).transposed(0, 2, 1, 3), padding)
             halfway = ping.part(0, (lanes, images // lanes, span, down, width, channels)).transposed(0, 2, 4, 1, 3, 5)
+        elif images == 1 and self._has_inner_bands(block, padding):
+            self._along_bands(source, ping.part(0, (lanes, span, rows, row)).transposed(0, 2, 1, 3), padding)
+            halfway = ping.part(0, (lanes, span, rows, width, channels)).transposed(0, 1, 3, 2, 4)
         else:
             self._along(source, ping.part(0, (images, down, span, row)), padding)
             halfway = ping.part(0, (lanes, rows, span, width, channels)).transposed(0, 2, 3, 1, 4)
@@ -108,12 +113,27 @@ class Pipeline:
         strides = positions * rows * channels, channels, 1
         return product.part(first * rows * channels, (lanes, count * rows, channels), strides)
 
+    def _has_inner_bands(self, block: Block, padding: int) -> bool:
+        """Whether each lane has many rows of tiles, of which only the first and the last can meet the padding."""
+        end = (len(block.tile_rows) - 1) * self._tile + 2 - padding
+        is_long = (block.rows_a_lane - 2) * self._tile + 2 > LONGEST_BANDED  # a banded matrix cannot skip rows of dst
+        return is_long and padding <= self._tile and end <= self._problem.src[0]
+
+    def _along_bands(self, src: Value, dst: Value, padding: int) -> None:
+        """`_along` for one image, whose lanes are the outer axis of `dst`."""
+        (lanes, rows, span, row), strides, tile = dst.md.shape, dst.md.element_strides, self._tile
+        inner = src.part((tile - padding) * row, (lanes, (rows - 2) * tile + 2, row), (rows * tile * row, row, 1))
+        self._along(inner, dst.part(row, (lanes, rows - 2, span, row), strides), 0)
+        for lane, at in itertools.product(range(lanes), (0, rows - 1)):
+            target = dst.part(lane * strides[0] + at * row, (1, 1, span, row), strides)
+            self._along(src, target, padding - (lane * rows + at) * tile)
+
     def _along(self, src: Value, dst: Value, padding: int) -> None:
         """Transform the middle axis of `src` (outer, size, inner) into `dst` (outer, tile, position, inner)."""
         (outer, size, inner), (_, tiles, span, _) = src.md.shape, dst.md.shape
         outer_step, tile_step, position_step, _ = dst.md.element_strides
         for matrix, start, first, repeats in data_runs(self._tile, tiles, size, padding):
-            strides = size * inner, 2 * self._tile * inner, inner, 1
+            strides = src.md.element_strides[0], 2 * self._tile * inner, inner, 1
             source = src.part(start * inner, (outer, repeats, matrix.shape[1], inner), strides)
             row_step = position_step if len(matrix) == span else inner
             if row_step < position_step:  # a banded matrix has its rows in the order of dst

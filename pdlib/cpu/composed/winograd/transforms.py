@@ -11,7 +11,7 @@ from pdlib.desc.dtypes import Array
 # times as many digits as these. Larger tiles would pass the promised error of 2e-5.
 POINTS = {4: (0, 1, -1, 0.5, -2), 3: (0, 1, -1, 2), 2: (0, 1, -1)}
 # Up to this size, one banded matrix for a whole axis costs less than a call for each group of tiles.
-_LONGEST_BANDED = 16
+LONGEST_BANDED = 16
 
 
 class Transforms(NamedTuple):
@@ -61,7 +61,7 @@ def data_runs(tile: int, tiles: int, size: int, padding: int) -> list[Run]:
         return low, max(min(starts[last] + tile + 2, size), low + 1)
 
     low, high = reach(0, -1)
-    if high - low <= _LONGEST_BANDED:
+    if high - low <= LONGEST_BANDED:
         banded = np.vstack([matrix_over(start, low, high) for start in starts])
         return [Run(banded, low, 0, 1)]
     inner = [index for index, start in enumerate(starts) if 0 <= start <= size - tile - 2]
