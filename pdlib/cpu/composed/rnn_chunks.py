@@ -13,7 +13,7 @@ from pdlib.desc.request import Request
 from pdlib.desc.rnn import STATES, Rnn
 
 _SEQUENCES = ("src_layer", "attention", "dst_layer")
-_CHUNK_ELEMENTS = 2**22  # of inputs and gates; scratch is a small multiple of it
+_CHUNK_ELEMENTS = 2**21  # of inputs and gates; scratch is a small multiple of it
 _FEWEST_STEPS = 16
 
 
