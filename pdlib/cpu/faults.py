@@ -288,8 +288,8 @@ def workspace_follows_layout(request: Request) -> bool:
 
 
 def spoils_workspace(request: Request) -> bool:
-    """Whether the pass writes to the workspace that it reads."""
-    return request.kind == "rnn" and not request.is_fwd
+    """Whether the kind's backward pass writes to the workspace that it reads."""
+    return request.kind == "rnn"
 
 
 def needs_two_buffers(request: Request) -> bool:

@@ -145,7 +145,7 @@ def _absorb(before: Node, node: Node, operand: Value | None) -> bool:
 
 def _activation_name(function: post_ops.Eltwise) -> str:
     name = function.algorithm.removesuffix(post_ops.USE_DST)
-    return "relu" if (name, function.alpha) == ("elu", 0) else name
+    return "relu" if post_ops.Eltwise(name, function.alpha, function.beta) == post_ops.NAN_KEEPING_RELU else name
 
 
 def _is_bias(before: Node, operand: Value) -> bool:

@@ -146,7 +146,7 @@ def concatenate(values: Sequence[Value], axis: int = 0) -> Value:
 def eltwise(algorithm: str, value: Value, alpha: float | None = None, beta: float | None = None) -> Value:
     """A oneDNN element-wise function, made to keep NaN."""
     if algorithm == "relu" and not alpha:
-        algorithm, alpha = "elu", 0.0  # the same function, but oneDNN's relu turns NaN into 0
+        algorithm, alpha = post_ops.NAN_KEEPING_RELU.algorithm, post_ops.NAN_KEEPING_RELU.alpha
     drops_nan = algorithm in ("exp", "clip_v2", "hardsigmoid")
     # Where the gradient follows from the result, the source need not be kept and the op can be fused.
     if active().training and algorithm + post_ops.USE_DST in post_ops.ELTWISE_DEFAULTS and (alpha or 0) >= 0:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from attrs import field, frozen
 
+from pdlib.cpu import faults
 from pdlib.cpu.program import aligned, allocate
 from pdlib.cpu.threads import get_num_threads, using_threads
 from pdlib.desc.dtypes import Array
@@ -84,7 +85,7 @@ class TrainingPlan:
         for index, value in enumerate(results, len(inputs)):
             lowering.deliver(value, index)
         self._pds, self._workspaces = lowering.pds, lowering.workspaces
-        self._spoils_tape = any(pd.kind == "rnn" for pd in self._pds.values())
+        self._spoils_tape = any(faults.spoils_workspace(pd.request) for pd in self._pds.values())
         self.forward = Schedule(lowering.steps, [*range(len(inputs) + len(results)), TAPE])
 
     def _keep(self, placed: Placed) -> None:

@@ -7,6 +7,7 @@ from pdlib.cpu.composed.recipe import Recipe, leading_tag
 from pdlib.cpu.kernel import Kernel, python_kernel
 from pdlib.desc.binary import Binary
 from pdlib.desc.eltwise import Eltwise
+from pdlib.desc.post_ops import NAN_KEEPING_RELU
 from pdlib.desc.post_ops import Eltwise as Function
 from pdlib.desc.reduction import NORMS, Reduction
 from pdlib.desc.request import Request
@@ -74,7 +75,7 @@ def prelu_kernel(request: Request, op: object) -> Kernel:
     src, weights = recipe["src"], recipe["weights"]
     zero = recipe.constant(np.zeros((1,) * src.md.ndim))
     if request.is_fwd:
-        positive = chain(recipe, src, Function("elu", 0))  # a relu that keeps NaN
+        positive = chain(recipe, src, NAN_KEEPING_RELU)
         chain(recipe, src, ("min", zero), ("mul", weights), ("add", positive), out=recipe["dst"])
         return recipe.kernel()
     diff_dst, shared = recipe["diff_dst"], [axis for axis, size in enumerate(weights.md.shape) if size == 1]

@@ -154,11 +154,12 @@ def inner_product_as_matmul(request: Request) -> Kernel:
         values["bias"] = recipe["bias"].view(1, columns)
     attr = evolve(request.attr, scales={name: mask << 1 for name, mask in request.attr.scales})
     as_matmul = Request(Matmul(), "forward_inference", {name: value.md for name, value in values.items()}, attr)
-    product = choose(as_matmul)
-    if request.mds["weights"].is_any and not request.attr.zero_points:
-        packing = choose(as_matmul.with_mds({"weights": MemoryDesc((depth, columns))}))
-        if packing.mds["weights"].is_dense:
-            product, recipe.mds["weights"] = packing, packing.mds["weights"].transposed((1, 0))
+    may_pack = request.mds["weights"].is_any and not request.attr.zero_points
+    product = choose(as_matmul.with_mds({"weights": MemoryDesc((depth, columns))})) if may_pack else None
+    if product and product.mds["weights"].is_dense:
+        recipe.mds["weights"] = product.mds["weights"].transposed((1, 0))
+    else:
+        product = choose(as_matmul)
     recipe.add(product, **values)
     return recipe.kernel(f"matmul:{product.name}")
 

@@ -150,5 +150,6 @@ class Pipeline:
 def _wide_product(matrix: MemoryDesc, src: MemoryDesc, dst: MemoryDesc, attr: Attr, threads: int) -> Kernel:
     """oneDNN's GEMM kernel, which runs along a whole row where its first choice makes a call for every 64 values."""
     request = forward_request(Matmul(), "forward_inference", {"src": matrix, "weights": src, "dst": dst}, attr)
-    kernels = list(native_kernels(request))
-    return next((kernel for kernel in kernels if kernel.name.startswith("gemm")), kernels[0])
+    kernels = native_kernels(request)
+    first = next(kernels)
+    return next((kernel for kernel in itertools.chain([first], kernels) if kernel.name.startswith("gemm")), first)
