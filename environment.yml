@@ -8,6 +8,7 @@ dependencies:
   - onednn=3.*=omp*
   - attrs>=23.2
   - cffi>=1.16
+  - llvmlite>=0.50
   - ml_dtypes>=0.5
   - numpy>=2.1
   - tqdm>=4.66

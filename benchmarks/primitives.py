@@ -10,8 +10,8 @@ import numpy as np
 import pdlib
 from benchmarks.case import Contender
 from benchmarks.measure import take_turn
-from pdlib.cpu.runtime import runtime
-from pdlib.cpu.threads import creating, using_threads
+from pdlib.cpu.runtime.state import runtime
+from pdlib.cpu.runtime.threads import creating, using_threads
 
 Values = Mapping[str, Any]
 

@@ -3,17 +3,18 @@
 from pdlib import nn, post_ops
 from pdlib.cpu.caches import clear_caches
 from pdlib.cpu.engine import CpuEngine
-from pdlib.cpu.handle import live_handles
 from pdlib.cpu.implementations import register_implementation
 from pdlib.cpu.info import info
 from pdlib.cpu.kernel import numpy_kernel
 from pdlib.cpu.memory import Memory
 from pdlib.cpu.primitive import Primitive
-from pdlib.cpu.threads import get_num_threads, set_num_threads
+from pdlib.cpu.runtime.handle import live_handles
+from pdlib.cpu.runtime.threads import get_num_threads, set_num_threads
 from pdlib.desc.attr import Attr
-from pdlib.desc.batch_norm import BatchNormBwdPD, BatchNormFwdPD
-from pdlib.desc.binary import BinaryPD
-from pdlib.desc.convolution import (
+from pdlib.desc.engine import set_default_engine
+from pdlib.desc.kinds.batch_norm import BatchNormBwdPD, BatchNormFwdPD
+from pdlib.desc.kinds.binary import BinaryPD
+from pdlib.desc.kinds.convolution import (
     ConvolutionBwdDataPD,
     ConvolutionBwdWeightsPD,
     ConvolutionFwdPD,
@@ -21,26 +22,25 @@ from pdlib.desc.convolution import (
     DeconvolutionBwdWeightsPD,
     DeconvolutionFwdPD,
 )
-from pdlib.desc.eltwise import EltwiseBwdPD, EltwiseFwdPD
-from pdlib.desc.engine import set_default_engine
-from pdlib.desc.group_norm import GroupNormBwdPD, GroupNormFwdPD
-from pdlib.desc.inner_product import InnerProductBwdDataPD, InnerProductBwdWeightsPD, InnerProductFwdPD
-from pdlib.desc.layer_norm import LayerNormBwdPD, LayerNormFwdPD
-from pdlib.desc.lrn import LrnBwdPD, LrnFwdPD
-from pdlib.desc.matmul import MatmulPD
+from pdlib.desc.kinds.eltwise import EltwiseBwdPD, EltwiseFwdPD
+from pdlib.desc.kinds.group_norm import GroupNormBwdPD, GroupNormFwdPD
+from pdlib.desc.kinds.inner_product import InnerProductBwdDataPD, InnerProductBwdWeightsPD, InnerProductFwdPD
+from pdlib.desc.kinds.layer_norm import LayerNormBwdPD, LayerNormFwdPD
+from pdlib.desc.kinds.lrn import LrnBwdPD, LrnFwdPD
+from pdlib.desc.kinds.matmul import MatmulPD
+from pdlib.desc.kinds.pooling import PoolingBwdPD, PoolingFwdPD
+from pdlib.desc.kinds.prelu import PreluBwdPD, PreluFwdPD
+from pdlib.desc.kinds.reduction import ReductionPD
+from pdlib.desc.kinds.reorder import ReorderPD
+from pdlib.desc.kinds.resampling import ResamplingBwdPD, ResamplingFwdPD
+from pdlib.desc.kinds.rnn.descriptors import RnnBwdPD, RnnFwdPD
+from pdlib.desc.kinds.shuffle import ShuffleBwdPD, ShuffleFwdPD
+from pdlib.desc.kinds.softmax import SoftmaxBwdPD, SoftmaxFwdPD
+from pdlib.desc.kinds.variadic import ConcatPD, SumPD
 from pdlib.desc.memory_desc import MemoryDesc
-from pdlib.desc.pooling import PoolingBwdPD, PoolingFwdPD
-from pdlib.desc.prelu import PreluBwdPD, PreluFwdPD
 from pdlib.desc.primitive_desc import PrimitiveDesc
-from pdlib.desc.reduction import ReductionPD
-from pdlib.desc.reorder import ReorderPD
 from pdlib.desc.request import Request
-from pdlib.desc.resampling import ResamplingBwdPD, ResamplingFwdPD
-from pdlib.desc.rnn_pd import RnnBwdPD, RnnFwdPD
 from pdlib.desc.rnn_quantization import RnnQuantization
-from pdlib.desc.shuffle import ShuffleBwdPD, ShuffleFwdPD
-from pdlib.desc.softmax import SoftmaxBwdPD, SoftmaxFwdPD
-from pdlib.desc.variadic import ConcatPD, SumPD
 from pdlib.errors import (
     ArgumentError,
     DTypeError,

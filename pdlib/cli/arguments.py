@@ -4,7 +4,7 @@ import argparse
 import math
 
 from pdlib.cli.describe import DRIVERS, PASSES
-from pdlib.desc.rnn import DIRECTIONS
+from pdlib.desc.kinds.rnn.declaration import DIRECTIONS
 
 
 def _assignment(text: str) -> tuple[str, str]:

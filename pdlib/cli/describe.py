@@ -11,9 +11,9 @@ from pdlib.cli.geometry import window_axes
 from pdlib.cli.notation import Problem
 from pdlib.desc.checks import Shape, one_of
 from pdlib.desc.dtypes import INT8
+from pdlib.desc.kinds.rnn.declaration import DIRECTIONS, GATES
 from pdlib.desc.op import FORWARD, Descs
 from pdlib.desc.primitive_desc import BackwardPD
-from pdlib.desc.rnn import DIRECTIONS, GATES
 from pdlib.desc.rnn_quantization import RnnQuantization
 
 PASSES = (*FORWARD, "backward", "backward_data", "backward_weights")

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pdlib.cpu import faults
 from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.memory import Memory, as_array
+from pdlib.cpu.onednn import faults
 from pdlib.cpu.opaque import Workspace
 from pdlib.desc.checks import MAX_DIM, integer, real
 from pdlib.desc.dtypes import Array

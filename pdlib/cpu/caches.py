@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from pdlib.cffi_build.library import ffi
+from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.kernel import clear_reorders
-from pdlib.cpu.program import release_scratch
-from pdlib.cpu.runtime import creation_lock, runtime
+from pdlib.cpu.runtime.program import release_scratch
+from pdlib.cpu.runtime.state import creation_lock, runtime
 
 
 def clear_onednn_cache() -> None:
@@ -17,7 +18,7 @@ def clear_onednn_cache() -> None:
         c.dnnl_set_primitive_cache_capacity(capacity[0])
 
 
-CLEARERS: list[Callable[[], None]] = [clear_reorders, release_scratch, clear_onednn_cache]
+CLEARERS: list[Callable[[], None]] = [clear_reorders, compiled.cache_clear, release_scratch, clear_onednn_cache]
 
 
 def clear_caches() -> None:

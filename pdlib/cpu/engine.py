@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pdlib.cpu.arguments import Slot
-from pdlib.cpu.implementations import IMPLEMENTATIONS, Implementation
+from pdlib.cpu.entry import Implementation
+from pdlib.cpu.implementations import IMPLEMENTATIONS
 from pdlib.cpu.kernel import Kernel, with_pinned_layouts
 from pdlib.cpu.memory import Memory
 from pdlib.cpu.primitive import Primitive
@@ -17,21 +18,12 @@ class CpuEngine:
 
     def choose(self, request: Request) -> Kernel:
         """The first kernel that is not slow, or else the first."""
-        reasons: list[str] = []
-        slow = None
-        for kernels in _offers(request, reasons):
-            if kernel := next(kernels, None):
-                if not kernel.is_slow:
-                    return kernel
-                slow = slow or kernel
-        if slow is None:
-            raise UnimplementedError("\n  ".join([f"No implementation takes this {request.kind}:", *reasons]))
-        return slow
+        return _first(request, IMPLEMENTATIONS)
 
     def choices(self, request: Request) -> Iterator[Kernel]:
         """Every kernel, each name once."""
         seen = set()
-        for kernels in _offers(request, []):
+        for kernels in _offers(request, IMPLEMENTATIONS, []):
             for kernel in kernels:
                 if kernel.name not in seen:
                     seen.add(kernel.name)
@@ -46,9 +38,27 @@ class CpuEngine:
         return Slot(request, choice, name).pack(value)
 
 
-def _offers(request: Request, reasons: list[str]) -> Iterator[Iterator[Kernel]]:
+def fastest(request: Request) -> Kernel:
+    """The kernel for a step of a plan: as `CpuEngine.choose`, but entries that lead in plans are asked first."""
+    return _first(request, sorted(IMPLEMENTATIONS, key=lambda entry: not entry.leads_in_plans))
+
+
+def _first(request: Request, entries: Iterable[Implementation]) -> Kernel:
+    reasons: list[str] = []
+    slow = None
+    for kernels in _offers(request, entries, reasons):
+        if kernel := next(kernels, None):
+            if not kernel.is_slow:
+                return kernel
+            slow = slow or kernel
+    if slow is None:
+        raise UnimplementedError("\n  ".join([f"No implementation takes this {request.kind}:", *reasons]))
+    return slow
+
+
+def _offers(request: Request, entries: Iterable[Implementation], reasons: list[str]) -> Iterator[Iterator[Kernel]]:
     """For each implementation of the request's kind, its kernels. Those that decline add to `reasons`."""
-    for entry in tuple(IMPLEMENTATIONS):
+    for entry in tuple(entries):
         if entry.kinds is None or request.kind in entry.kinds:
             yield _offer(entry, request, reasons)
 
@@ -59,6 +69,8 @@ def _offer(entry: Implementation, request: Request, reasons: list[str]) -> Itera
             raise UnimplementedError(f"it covers only {', '.join(entry.prop_kinds)}")
         if request.data_type not in entry.dtypes:
             raise UnimplementedError(f"it covers only {', '.join(entry.dtypes)}")
+        if request.epilogue and not entry.takes_epilogue:
+            raise UnimplementedError("it takes no epilogue")
         offered = entry.offer(request)
         if not isinstance(offered, Kernel | Iterable):
             raise ArgumentError(f"offer: expected {entry.name} to return a kernel or to decline, got {offered!r}")

@@ -4,9 +4,9 @@ from attrs import asdict, frozen
 
 from pdlib.cffi_build.library import library
 from pdlib.cpu.kernel import inference_kernel
-from pdlib.cpu.runtime import runtime
-from pdlib.cpu.threads import get_num_threads
-from pdlib.desc.inner_product import InnerProduct
+from pdlib.cpu.runtime.state import runtime
+from pdlib.cpu.runtime.threads import get_num_threads
+from pdlib.desc.kinds.inner_product import InnerProduct
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.errors import UnimplementedError
 

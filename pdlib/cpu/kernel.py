@@ -9,14 +9,14 @@ from typing import Any, cast
 import numpy as np
 from attrs import define, field
 
-from pdlib.cpu.program import Buffer, Program, Ref, Runner, allocate
-from pdlib.cpu.threads import thread_setting
+from pdlib.cpu.runtime.program import Buffer, Program, Ref, Runner, allocate
+from pdlib.cpu.runtime.threads import thread_setting
 from pdlib.desc.attr import Attr
 from pdlib.desc.dtypes import Array
 from pdlib.desc.engine import default_engine
+from pdlib.desc.kinds.reorder import Reorder
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.op import Descs, Op
-from pdlib.desc.reorder import Reorder
 from pdlib.desc.request import Request, forward_request
 
 Places = Mapping[str, Ref]
@@ -42,21 +42,25 @@ def numpy_kernel(name: str, request: Request, function: Callable[..., object]) -
 
 
 def python_kernel(
-    name: str, request: Request, function: Callable[..., object], may_set_threads: bool = False
+    name: str,
+    request: Request,
+    function: Callable[..., object],
+    may_set_threads: bool = False,
+    mds: Descs | None = None,
 ) -> Kernel:
     """`numpy_kernel` for pdlib's own functions, which leave OpenMP alone."""
-    mds, writes = {tensor: md.plain() for tensor, md in request.mds.items()}, request.writes
+    layouts, writes = mds or {tensor: md.plain() for tensor, md in request.mds.items()}, request.writes
 
     def emit(program: Program, at: Places) -> None:
         def call() -> None:
-            arrays = {tensor: at[tensor].view(md) for tensor, md in mds.items()}
+            arrays = {tensor: at[tensor].view(md) for tensor, md in layouts.items()}
             for tensor, array in arrays.items():
                 array.flags.writeable = tensor in writes
             function(**arrays)
 
         program.add_python(call, may_set_threads)
 
-    return Kernel(name, mds, emit)
+    return Kernel(name, layouts, emit)
 
 
 def choose(request: Request) -> Kernel:

@@ -9,7 +9,7 @@ import numpy as np
 
 from pdlib.cpu.kernel import reorder_runner
 from pdlib.cpu.opaque import Workspace
-from pdlib.cpu.program import allocate, view_bytes
+from pdlib.cpu.runtime.program import allocate, view_bytes
 from pdlib.desc.checks import Shape, as_shape
 from pdlib.desc.dtypes import Array, type_name
 from pdlib.desc.memory_desc import MemoryDesc, in_elements, in_logical_order

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from attrs import field, frozen
 
 from pdlib.cpu.kernel import Kernel, Places, choose
-from pdlib.cpu.program import Program, Ref, aligned
+from pdlib.cpu.runtime.program import Program, Ref, aligned
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pdlib.cpu import faults
 from pdlib.cpu.arguments import Slot, shared_buffers
 from pdlib.cpu.kernel import Kernel, add_reorder, with_pinned_layouts
 from pdlib.cpu.memory import Memory, shared_layout
-from pdlib.cpu.program import Buffer, Program, Ref, Runner, allocate
+from pdlib.cpu.onednn import faults
+from pdlib.cpu.runtime.program import Buffer, Program, Ref, Runner, allocate
 from pdlib.desc.dtypes import Array
 from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError

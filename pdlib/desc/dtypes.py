@@ -12,16 +12,21 @@ Array = npt.NDArray[Any]
 
 FLOATS = ("f32", "bf16", "f16")
 INT8 = ("s8", "u8")
-ITEMSIZES = {"f32": 4, "bf16": 2, "f16": 2, "s32": 4, "s8": 1, "u8": 1}
+ONEDNN_TYPES = (*FLOATS, "s32", *INT8)
+# Graphs also hold exact integers and masks, and a formula may compute in f64.
+ITEMSIZES = {"f32": 4, "bf16": 2, "f16": 2, "s32": 4, "s8": 1, "u8": 1, "s64": 8, "bool": 1, "f64": 8}
 
 _BUILT_IN = {"f32": np.float32, "f16": np.float16, "s32": np.int32, "s8": np.int8, "u8": np.uint8}
 _NAMES: dict[object, str] = {key: name for name, kind in _BUILT_IN.items() for key in (kind, np.dtype(kind))}
+_NUMPY_TYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(kind) for name, kind in (_BUILT_IN | {"s64": np.int64, "bool": np.bool_, "f64": np.float64}).items()
+}
 
 
 class _DTypes(Mapping[str, np.dtype[Any]]):
     def __getitem__(self, name: str) -> np.dtype[Any]:
         if name != "bf16":
-            return np.dtype(_BUILT_IN[name])
+            return _NUMPY_TYPES[name]
         import ml_dtypes  # late, since it takes several times as long to import as NumPy and pdlib together
 
         bfloat16: type[np.generic] = ml_dtypes.bfloat16
@@ -40,11 +45,11 @@ DTYPES = _DTypes()
 def type_name(dtype: Any, argument: str = "dtype") -> str:
     """oneDNN's name for `dtype`, which is such a name or a NumPy type."""
     # Strings are never handed to NumPy, which reads "u8" as 8 bytes and "f16" as 16.
-    if isinstance(dtype, str) and dtype in ITEMSIZES:
+    if isinstance(dtype, str) and dtype in ONEDNN_TYPES:
         return dtype
     if isinstance(dtype, np.dtype | type):
         if dtype in _NAMES:
             return _NAMES[dtype]
         if {DTYPES["bf16"], DTYPES["bf16"].type} & {dtype}:
             return "bf16"
-    raise DTypeError(f"{argument}: expected one of {', '.join(DTYPES)} or its NumPy type, got {dtype!r}")
+    raise DTypeError(f"{argument}: expected one of {', '.join(ONEDNN_TYPES)} or its NumPy type, got {dtype!r}")

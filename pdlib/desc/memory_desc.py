@@ -160,6 +160,8 @@ class MemoryDesc:
 
     def with_format(self, format: str | Tag) -> MemoryDesc:
         """The same shape and type in another dense layout."""
+        if format == "any":
+            return self.from_layout(self.shape, self.data_type)
         if not isinstance(format, Tag):
             return MemoryDesc(self.shape, self.data_type, format)
         if len(format.order) != self.ndim:

@@ -40,7 +40,8 @@ class PrimitiveDesc:
     @classmethod
     def from_request(cls, request: Request, choice: Choice | None = None) -> Self:
         """The descriptor, of the class that fits, for a request that is already checked. Gives no warning."""
-        pd = object.__new__(_CLASSES[type(request.op), "forward" if request.is_fwd else request.prop_kind])
+        key = type(request.op), "forward" if request.is_fwd else request.prop_kind
+        pd = object.__new__(_CLASSES.get(key, PrimitiveDesc))
         vars(pd).update(request=request, choice=choice or default_engine().choose(request))
         return cast(Self, pd)
 

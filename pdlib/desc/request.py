@@ -9,6 +9,7 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
+from pdlib.desc.array_ops.epilogue import Epilogue
 from pdlib.desc.attr import NO_ATTR, Attr
 from pdlib.desc.checks import Shape, as_shape, expect_broadcast, one_of, with_ndim
 from pdlib.desc.dtypes import FLOATS, INT8
@@ -22,19 +23,25 @@ def _read_only(mds: Descs) -> Descs:
     return MappingProxyType(dict(mds))
 
 
-@frozen(eq=False)
+def _as_key(mds: Descs) -> tuple[tuple[str, MemoryDesc], ...]:
+    return tuple(mds.items())
+
+
+@frozen
 class Request:
     """What an implementation is asked to run. `mds` holds every argument, and formats there may be "any".
 
-    A backward request has its `forward` request, and the engine's answer to that as its `hint`.
+    A backward request has its `forward` request, and the engine's answer to that as its `hint`. A plan's request may
+    have an `epilogue`; only implementations that say they take one get to see it.
     """
 
     op: Op
     prop_kind: str
-    mds: Descs = field(converter=_read_only)
+    mds: Descs = field(converter=_read_only, eq=_as_key)
     attr: Attr = NO_ATTR
     forward: Request | None = None
     hint: Choice | None = None
+    epilogue: Epilogue | None = None
 
     @property
     def kind(self) -> str:
@@ -59,8 +66,8 @@ class Request:
 
     @property
     def data_type(self) -> str:
-        """The type of the first input."""
-        return self.mds[self.reads[0]].data_type
+        """The type of the first input, or of the output where there is none."""
+        return self.mds[(self.reads or self.writes)[0]].data_type
 
     def is_output(self, name: str) -> bool:
         """Whether the pass writes the argument `name`."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from pdlib.cpu.caches import CLEARERS
-from pdlib.cpu.threads import get_num_threads
+from pdlib.cpu.runtime.threads import get_num_threads
 from pdlib.desc.checks import integer
 from pdlib.errors import ArgumentError
 from pdlib.graph.plan import Plan, call_signature

@@ -11,15 +11,15 @@ from attrs import evolve, frozen
 
 from pdlib.desc import post_ops
 from pdlib.desc.attr import MAX_POST_OPS, Attr
-from pdlib.desc.batch_norm import BatchNorm
-from pdlib.desc.binary import Binary
 from pdlib.desc.checks import Shape, with_ndim
-from pdlib.desc.convolution import Convolution
 from pdlib.desc.dtypes import Array
-from pdlib.desc.eltwise import Eltwise
-from pdlib.desc.inner_product import InnerProduct
-from pdlib.desc.product import Product
-from pdlib.desc.variadic import Concat
+from pdlib.desc.kinds.batch_norm import BatchNorm
+from pdlib.desc.kinds.binary import Binary
+from pdlib.desc.kinds.convolution import Convolution
+from pdlib.desc.kinds.eltwise import Eltwise
+from pdlib.desc.kinds.inner_product import InnerProduct
+from pdlib.desc.kinds.product import Product
+from pdlib.desc.kinds.variadic import Concat
 from pdlib.errors import UnimplementedError
 from pdlib.graph import ops
 from pdlib.graph.constants import Derived, Source

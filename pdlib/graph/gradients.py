@@ -7,11 +7,11 @@ from functools import partial, reduce
 
 import numpy as np
 
-from pdlib.desc.binary import Binary
 from pdlib.desc.checks import Shape
-from pdlib.desc.matmul import Matmul
-from pdlib.desc.reduction import Reduction
-from pdlib.desc.variadic import Concat
+from pdlib.desc.kinds.binary import Binary
+from pdlib.desc.kinds.matmul import Matmul
+from pdlib.desc.kinds.reduction import Reduction
+from pdlib.desc.kinds.variadic import Concat
 from pdlib.graph import host, ops
 from pdlib.graph.node import Host, Node, Reshape, Slice, Transpose, Value, ordered
 from pdlib.graph.trace import active

@@ -5,14 +5,14 @@ from typing import cast
 
 import numpy as np
 
-from pdlib.cpu import faults
 from pdlib.cpu.kernel import Kernel, Places
-from pdlib.cpu.program import Program
+from pdlib.cpu.onednn import faults
+from pdlib.cpu.runtime.program import Program
 from pdlib.desc.checks import Shape
+from pdlib.desc.kinds.product import Product
+from pdlib.desc.kinds.reorder import Reorder
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.primitive_desc import PrimitiveDesc
-from pdlib.desc.product import Product
-from pdlib.desc.reorder import Reorder
 from pdlib.desc.request import Request, backward_request, forward_request
 from pdlib.desc.tags import ABSTRACT
 from pdlib.graph.constants import Packed

@@ -8,16 +8,16 @@ import numpy as np
 
 from pdlib.desc import post_ops
 from pdlib.desc.attr import Attr
-from pdlib.desc.binary import Binary
 from pdlib.desc.checks import Shape, axis_index, broadcast, integer
-from pdlib.desc.eltwise import Eltwise
-from pdlib.desc.inner_product import InnerProduct
-from pdlib.desc.matmul import Matmul
+from pdlib.desc.kinds.binary import Binary
+from pdlib.desc.kinds.eltwise import Eltwise
+from pdlib.desc.kinds.inner_product import InnerProduct
+from pdlib.desc.kinds.matmul import Matmul
+from pdlib.desc.kinds.reduction import Reduction, axis_tuple
+from pdlib.desc.kinds.variadic import MAX_SOURCES, Concat
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.op import Op
-from pdlib.desc.reduction import Reduction, axis_tuple
 from pdlib.desc.request import Request, forward_request
-from pdlib.desc.variadic import MAX_SOURCES, Concat
 from pdlib.errors import ShapeError
 from pdlib.graph import host
 from pdlib.graph.constants import Source, Stored, stored_copy

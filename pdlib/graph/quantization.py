@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from attrs import evolve, frozen
 
-from pdlib.cpu import faults
+from pdlib.cpu.onednn import faults
 from pdlib.desc import post_ops
 from pdlib.desc.attr import MAX_POST_OPS, Attr
 from pdlib.desc.dtypes import Array
+from pdlib.desc.kinds.product import Product
+from pdlib.desc.kinds.reorder import Reorder
 from pdlib.desc.memory_desc import MemoryDesc
-from pdlib.desc.product import Product
-from pdlib.desc.reorder import Reorder
 from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError, UnimplementedError
 from pdlib.graph import host, ops

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from attrs import define, field, frozen
 
 from pdlib.cpu.kernel import Kernel
-from pdlib.cpu.program import Program, Ref, Runner, aligned
-from pdlib.cpu.threads import get_num_threads, using_threads
+from pdlib.cpu.runtime.program import Program, Ref, Runner, aligned
+from pdlib.cpu.runtime.threads import get_num_threads, using_threads
 from pdlib.desc.dtypes import Array
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.primitive_desc import PrimitiveDesc

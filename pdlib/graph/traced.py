@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from pdlib.desc.checks import MAX_NDIM, Shape, axis_index, expect_ndim, integer
-from pdlib.desc.reduction import axis_tuple
+from pdlib.desc.kinds.reduction import axis_tuple
 from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph import ops
 from pdlib.graph.node import Value

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from attrs import field, frozen
 
-from pdlib.cpu import faults
-from pdlib.cpu.program import aligned, allocate
-from pdlib.cpu.threads import get_num_threads, using_threads
+from pdlib.cpu.onednn import faults
+from pdlib.cpu.runtime.program import aligned, allocate
+from pdlib.cpu.runtime.threads import get_num_threads, using_threads
 from pdlib.desc.dtypes import Array
 from pdlib.errors import ArgumentError
 from pdlib.graph import fusion, ops

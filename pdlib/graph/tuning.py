@@ -8,11 +8,11 @@ from typing import cast
 import numpy as np
 from attrs import evolve
 
-from pdlib.cpu import faults
 from pdlib.cpu.kernel import Kernel
-from pdlib.cpu.program import Runner, allocate
-from pdlib.cpu.threads import get_num_threads, using_threads
-from pdlib.desc.convolution import Convolution
+from pdlib.cpu.onednn import faults
+from pdlib.cpu.runtime.program import Runner, allocate
+from pdlib.cpu.runtime.threads import get_num_threads, using_threads
+from pdlib.desc.kinds.convolution import Convolution
 from pdlib.desc.primitive_desc import PrimitiveDesc
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError

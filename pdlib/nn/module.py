@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from pdlib.cpu.threads import get_num_threads
+from pdlib.cpu.runtime.threads import get_num_threads
 from pdlib.desc.checks import flag
 from pdlib.desc.dtypes import Array
 from pdlib.errors import ArgumentError, Error, UnimplementedError

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdlib.desc.dtypes import Array
-from pdlib.desc.rnn import GATES, Rnn
+from pdlib.desc.kinds.rnn.declaration import GATES, Rnn
 from pdlib.graph import host, ops
 from pdlib.graph.node import Value
 

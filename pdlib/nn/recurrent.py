@@ -3,7 +3,7 @@
 from typing import Any
 
 from pdlib.desc.checks import expect_ndim, flag, integer, one_of, real
-from pdlib.desc.rnn import GATES, Rnn
+from pdlib.desc.kinds.rnn.declaration import GATES, Rnn
 from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph import ops
 from pdlib.graph.node import Value

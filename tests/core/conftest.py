@@ -1,6 +1,6 @@
 import pytest
 
-from pdlib.cpu.threads import using_threads
+from pdlib.cpu.runtime.threads import using_threads
 
 
 @pytest.fixture(autouse=True)

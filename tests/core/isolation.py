@@ -11,8 +11,9 @@ import warnings
 import numpy as np
 
 import pdlib
-from pdlib.cpu import memory, program
-from pdlib.cpu.threads import using_threads
+from pdlib.cpu import memory
+from pdlib.cpu.runtime import program
+from pdlib.cpu.runtime.threads import using_threads
 from tests.support import ROOT
 
 MEMORY_CAP, SECONDS_A_CASE, SEEDS_A_PROCESS = 16 * 2**30, 60, 500

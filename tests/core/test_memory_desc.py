@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import pdlib
 from pdlib import Memory, MemoryDesc
 from pdlib.cffi_build.library import ffi, library
-from pdlib.cpu.c_memory_desc import to_c
-from pdlib.cpu.handle import Handle
+from pdlib.cpu.onednn.c_memory_desc import to_c
+from pdlib.cpu.runtime.handle import Handle
 from pdlib.desc.picture import content_at
 from pdlib.desc.tags import parse_tag
 from tests.support import header_directory

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pdlib
-from pdlib.cpu.handle import Handle
+from pdlib.cpu.runtime.handle import Handle
 from tests.core import reference
 from tests.support import ROOT, assert_close, normal, run_python
 
@@ -53,7 +53,7 @@ def test_first_use_from_many_threads_at_once():
     code = """
 from concurrent.futures import ThreadPoolExecutor
 import threading
-from pdlib.cpu.runtime import runtime
+from pdlib.cpu.runtime.state import runtime
 barrier = threading.Barrier(8)
 def first_use(_):
     barrier.wait()
@@ -135,7 +135,7 @@ def test_repeated_calls_create_no_handles(rng):
 def test_layouts_that_differ_only_in_size_one_axes_do_not_swap_kernels():
     code = """
         import numpy as np, pdlib
-        from pdlib.cpu.program import release_scratch
+        from pdlib.cpu.runtime.program import release_scratch
         from tests.core.isolation import fence_buffers
         fence_buffers()
         src = np.arange(6, dtype=np.float32).reshape(2, 3, 1)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import pdlib
+from pdlib.desc.kinds.reduction import ALGORITHMS as REDUCTIONS
 from pdlib.desc.post_ops import ELTWISE_DEFAULTS
-from pdlib.desc.reduction import ALGORITHMS as REDUCTIONS
 from tests.kinds import reference
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import pdlib
 from pdlib import nn
-from pdlib.cpu.composed import rnn_chunks
+from pdlib.cpu.adapters import rnn_chunks
 from tests.graph.support import assert_gradients, calls_in, leaves, mapped
 from tests.nn import reference
 from tests.support import assert_close, normal

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import pdlib
-from pdlib.cpu.composed import rnn_chunks
-from pdlib.cpu.program import Buffer, Program, Ref
+from pdlib.cpu.adapters import rnn_chunks
+from pdlib.cpu.runtime.program import Buffer, Program, Ref
 from tests.core.isolation import seeded_threads
 from tests.rnn import problems
 from tests.rnn.problems import EVERYTHING, FORWARD, GATES, check_forward, in_bf16, problem, random_pins, random_problem

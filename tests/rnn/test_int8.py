@@ -3,8 +3,8 @@ import pytest
 
 import pdlib
 from pdlib import ArgumentError, DTypeError, LayoutError, MemoryDesc, ShapeError
-from pdlib.cpu.composed import rnn_chunks
-from pdlib.cpu.program import Buffer, Program, Ref
+from pdlib.cpu.adapters import rnn_chunks
+from pdlib.cpu.runtime.program import Buffer, Program, Ref
 from pdlib.desc.rnn_quantization import RnnQuantization
 from tests.core.isolation import seeded_threads
 from tests.rnn.problems import DIRECTIONS, USUAL, poisoned, problem, random_problem

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pdlib import nn
-from pdlib.cpu.threads import using_threads
+from pdlib.cpu.runtime.threads import using_threads
 from tests.rnn import sweep
 from tests.support import assert_close, normal
 

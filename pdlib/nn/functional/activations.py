@@ -3,7 +3,7 @@
 import math
 
 from pdlib.desc.checks import axis_index, one_of, real
-from pdlib.desc.softmax import Softmax
+from pdlib.desc.kinds.softmax import Softmax
 from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph import host, ops
 from pdlib.graph.node import Value

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from pdlib.desc.batch_norm import BatchNorm
 from pdlib.desc.checks import MAX_NDIM, expect_ndim, integer, real
-from pdlib.desc.group_norm import GroupNorm
-from pdlib.desc.layer_norm import LayerNorm
-from pdlib.desc.lrn import Lrn
+from pdlib.desc.kinds.batch_norm import BatchNorm
+from pdlib.desc.kinds.group_norm import GroupNorm
+from pdlib.desc.kinds.layer_norm import LayerNorm
+from pdlib.desc.kinds.lrn import Lrn
 from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph import ops
 from pdlib.graph.node import Value

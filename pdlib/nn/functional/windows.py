@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from pdlib.desc.checks import expect_ndim, flag, integer, one_of
-from pdlib.desc.convolution import Convolution, Deconvolution, transposed_window_of, window_of
-from pdlib.desc.pooling import Pooling
+from pdlib.desc.kinds.convolution import Convolution, Deconvolution, transposed_window_of, window_of
+from pdlib.desc.kinds.pooling import Pooling
 from pdlib.desc.window import Padding, PerAxis, Window, per_axis
 from pdlib.errors import ShapeError
 from pdlib.graph import host, ops

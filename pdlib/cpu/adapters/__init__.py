@@ -1,0 +1,1 @@
+"""Kernels that rewrite a request into others."""

@@ -1,0 +1,69 @@
+"""Requests with an empty tensor. They never reach C."""
+
+from attrs import evolve
+
+from pdlib.cpu.kernel import Kernel, Places, choose, inference_kernel, python_kernel, zeros
+from pdlib.cpu.recipe import Recipe
+from pdlib.cpu.reference.array_ops import reference_kernel
+from pdlib.cpu.runtime.program import Program
+from pdlib.desc.array_ops.base import ArrayOp
+from pdlib.desc.dtypes import Array
+from pdlib.desc.kinds.product import Product
+from pdlib.desc.kinds.variadic import Concat
+from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.request import Request
+from pdlib.errors import UnimplementedError
+
+NAME = "pdlib:empty"
+
+
+def empty_kernel(request: Request) -> Kernel:
+    """Outputs that have elements get the sum over nothing, or the state that passes through no steps."""
+    if all(md.size for md in request.mds.values()):
+        raise UnimplementedError("no tensor is empty")
+    if isinstance(request.op, ArrayOp):
+        return reference_kernel(request)
+    if request.is_fwd and isinstance(request.op, Product) and request.mds["dst"].size:
+        return _product_of_nothing(request)
+    if isinstance(request.op, Concat) and request.mds["dst"].size:
+        return _concat_of_the_rest(request, request.op)
+    if request.attr.post_ops and request.mds["dst"].size:
+        raise UnimplementedError("it applies no post-ops")
+    writes, in_place = request.writes, request.op.in_place
+
+    def fill(**arrays: Array) -> None:
+        for name in writes:
+            arrays[name][...] = arrays.get(in_place.get(name, ""), 0)
+        if "diff_bias" in writes and isinstance(request.op, Product):  # the bias needs no input channels
+            diff_dst = arrays["diff_dst"]
+            arrays["diff_bias"][...] = diff_dst.sum((0, *range(2, diff_dst.ndim)), float)
+
+    return python_kernel(NAME, request, fill)
+
+
+def _product_of_nothing(request: Request) -> Kernel:
+    """Bias and post-ops still apply, so multiply one channel of zeros in place of none."""
+    grown = {
+        name: MemoryDesc([max(size, 1) for size in md.shape], md.data_type).plain()
+        for name, md in request.mds.items()
+        if not md.size
+    }
+    # With a zero point on the weights, those zeros would stand for another value.
+    attr = evolve(request.attr, zero_points={n: mask for n, mask in request.attr.zero_points if n != "weights"})
+    mds = {name: md for name, md in request.mds.items() if name != "weights_zero_point"}
+    product = choose(evolve(request, mds=mds | grown, attr=attr))
+
+    def emit(program: Program, at: Places) -> None:
+        program.add(product, {**at, **{name: zeros(md.nbytes) for name, md in grown.items()}})
+
+    unread = {name: md.plain() for name, md in request.mds.items() if name in grown or name not in mds}
+    return Kernel(NAME, {**product.mds, **unread}, emit)
+
+
+def _concat_of_the_rest(request: Request, op: Concat) -> Kernel:
+    kept = [name for name in op.sources if request.mds[name].size]
+    names = {f"src_{index}": name for index, name in enumerate(kept)} | {"dst": "dst"}
+    concat = inference_kernel(Concat(len(kept), op.axis), None, **{new: request.mds[old] for new, old in names.items()})
+    recipe = Recipe(request)
+    recipe.add(concat, **{new: recipe.argument(old, concat.mds[new]) for new, old in names.items()})
+    return recipe.kernel(NAME)

@@ -1,0 +1,173 @@
+"""Kernels that put a simpler request to the engine and make up the difference."""
+
+import math
+
+from attrs import evolve
+
+from pdlib.cpu.adapters.arithmetic import Step, chain, linear
+from pdlib.cpu.kernel import Kernel, choose, inference_kernel
+from pdlib.cpu.onednn.faults import is_s32_copy, moves_and_shifts
+from pdlib.cpu.recipe import Recipe, Value
+from pdlib.cpu.runtime.state import runtime
+from pdlib.desc import post_ops
+from pdlib.desc.attr import Attr
+from pdlib.desc.dtypes import FLOATS
+from pdlib.desc.kinds.matmul import Matmul
+from pdlib.desc.kinds.product import Product
+from pdlib.desc.kinds.reorder import Reorder
+from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.request import Request
+from pdlib.errors import UnimplementedError
+
+
+def separate_post_ops(request: Request) -> Kernel:
+    """The bare primitive into f32, then its post-ops as a chain of their own, then dst's quantisation."""
+    attr, operands = request.attr, [post_op.name for post_op in request.attr.operands]
+    if not attr.post_ops:
+        raise UnimplementedError("there are no post-ops")
+    late = [name for name in request.mds if name in ("dst_scale", "dst_zero_point")]
+    mds = {name: md for name, md in request.mds.items() if name not in (*operands, *late)}
+    early = evolve(attr, post_ops=(), scales=_without_dst(attr.scales), zero_points=_without_dst(attr.zero_points))
+    bare = choose(evolve(request, mds=mds | {"dst": _as_f32(mds["dst"])}, attr=early))
+
+    recipe, layout = Recipe(request), bare.mds["dst"]
+    result = recipe.temporary(layout)
+    recipe.add(bare, dst=result, **{name: recipe.argument(name, bare.mds[name]) for name in bare.mds.keys() - {"dst"}})
+    tag = (layout.channels_last() if layout.blocks else layout).tag
+    for name in ("dst", *operands):
+        recipe.argument(name, request.mds[name].with_format(tag))
+    dst, steps = recipe["dst"], [_step(recipe, post_op) for post_op in attr.post_ops]
+    if dst.md.data_type == "f32" and not late:
+        chain(recipe, result, *steps, out=dst)
+    else:
+        result = chain(recipe, result, *steps)
+        scales, zero_points = ({"dst": 0} if name in late else {} for name in ("dst_scale", "dst_zero_point"))
+        store = inference_kernel(Reorder(), Attr(scales=scales, zero_points=zero_points), src=result.md, dst=dst.md)
+        recipe.add(store, src=result, dst=dst, **{name: recipe[name] for name in late})
+    return recipe.kernel(f"{bare.name}+post_ops")
+
+
+def _without_dst(masks: tuple[tuple[str, int], ...]) -> dict[str, int]:
+    return {name: mask for name, mask in masks if name != "dst"}
+
+
+def _step(recipe: Recipe, post_op: post_ops.PostOp) -> Step:
+    if isinstance(post_op, post_ops.Sum):
+        return "add", recipe["dst"] if post_op.scale == 1 else chain(recipe, recipe["dst"], linear(post_op.scale))
+    return (post_op.algorithm, recipe[post_op.name]) if isinstance(post_op, post_ops.Binary) else post_op
+
+
+def _as_f32(md: MemoryDesc) -> MemoryDesc:
+    wide = MemoryDesc(md.shape)
+    return wide if md.outer_strides is None else wide.with_format(md.tag)
+
+
+def through_f32(request: Request) -> Kernel:
+    """Other types by way of f32 copies, for every kind but the products, whose point is the narrow arithmetic."""
+    narrow = [name for name, md in request.mds.items() if request.op.tensor(name) and md.data_type != "f32"]
+    if not narrow or isinstance(request.op, Product) or request.attr.has_sum:
+        raise UnimplementedError("it covers only narrow types outside products, with no Sum post-op")
+    wide = choose(_widened(request))
+    recipe, values = Recipe(request), {}
+    for name, md in wide.mds.items():
+        if name not in narrow:
+            values[name] = recipe.argument(name, md)
+            continue
+        given = recipe.argument(name, request.mds[name].with_format(md.tag))
+        values[name] = recipe.temporary(md) if request.is_output(name) else recipe.converted(given, md)
+    recipe.add(wide, **values)
+    for name in filter(request.is_output, narrow):
+        recipe.copy(values[name], recipe[name])
+    return recipe.kernel(f"{wide.name}+f32")
+
+
+def reorder_through_f32(request: Request) -> Kernel:
+    """A conversion between two types other than f32, some pairs of which oneDNN lacks or rounds."""
+    if request.attr.changes_values or any(md.data_type == "f32" or md.opaque for md in request.mds.values()):
+        raise UnimplementedError("it covers only plain conversions between types other than f32")
+    recipe = Recipe(request)
+    if is_s32_copy(request):
+        # The same bits, called f32, are moved and never converted.
+        src, dst = (
+            evolve(recipe.argument(name, md), md=MemoryDesc.from_layout(md.shape, "f32", md.outer_strides, md.blocks))
+            for name, md in _ends(request).items()
+        )
+        recipe.copy(src, dst)
+        return recipe.kernel()
+    recipe.copy(recipe.converted(recipe["src"], _as_f32(recipe["src"].md)), recipe["dst"])
+    return recipe.kernel()
+
+
+def _ends(request: Request) -> dict[str, MemoryDesc]:
+    """A reorder's src and dst, in C order where they are open."""
+    return {name: md.plain() if md.is_any else md for name, md in request.mds.items() if name in ("src", "dst")}
+
+
+def shift_then_move(request: Request) -> Kernel:
+    """A reorder that applies its zero points within one layout, and changes the layout in a step of its own."""
+    if not moves_and_shifts(request):
+        raise UnimplementedError("it covers only zero points between two layouts")
+    recipe = Recipe(request)
+    src, dst = (recipe.argument(name, md) for name, md in _ends(request).items())
+    tag = (src.md if src.md.is_plain else src.md.channels_last()).tag
+    src, shifted = recipe.converted(src, src.md.with_format(tag)), recipe.temporary(dst.md.with_format(tag))
+    shift = choose(request.with_mds({"src": src.md, "dst": shifted.md}))
+    recipe.add(shift, **{name: recipe[name] for name in request.mds} | {"src": src, "dst": shifted})
+    recipe.copy(shifted, dst)
+    return recipe.kernel(f"{shift.name}+reorder")
+
+
+def _widened(request: Request) -> Request:
+    wide = request.with_mds({name: _as_f32(md) for name, md in request.mds.items() if request.op.tensor(name)})
+    if request.forward is None or request.hint is None:
+        return wide
+    forward = _widened(request.forward)
+    hint = choose(forward)
+    if hint.mds.get("workspace") != request.hint.mds.get("workspace"):
+        raise UnimplementedError("the forward pass does not write the workspace of an f32 kernel")
+    return evolve(wide, forward=forward, hint=hint)
+
+
+def bias_as_post_op(request: Request) -> Kernel:
+    """A matmul whose bias is more than one row."""
+    bias = request.mds.get("bias")
+    if bias is None or bias.data_type not in FLOATS or bias.size == bias.shape[-1] == request.mds["dst"].shape[-1]:
+        raise UnimplementedError("it covers only a float bias that is not one row")
+    name = "bias_" + max(request.mds, key=len)  # longer than any name in use
+    attr = evolve(request.attr, post_ops=(post_ops.Binary("add", bias, name), *request.attr.post_ops))
+    mds = {name if tensor == "bias" else tensor: md for tensor, md in request.mds.items()}
+    product, recipe = choose(evolve(request, mds=mds, attr=attr)), Recipe(request)
+    recipe.add(product, **{key: recipe.argument("bias" if key == name else key, md) for key, md in product.mds.items()})
+    return recipe.kernel(f"{product.name}+bias")
+
+
+def inner_product_as_matmul(request: Request) -> Kernel:
+    """An inner product through matmul, which alone takes zero points, and whose kernels tuning may prefer."""
+    if not request.attr.zero_points and (request.data_type != "f32" or request.mds["src"].ndim != 2):
+        raise UnimplementedError("it covers only zero points, and f32 without spatial axes")
+    recipe = Recipe(request)
+    values: dict[str, Value] = {name: recipe[name] for name in request.mds}
+    (rows, columns), depth = request.mds["dst"].shape, math.prod(request.mds["src"].shape[1:])
+    values["src"] = recipe["src"].view(rows, depth)
+    values["weights"] = recipe["weights"].view(columns, depth).transposed(1, 0)
+    if "bias" in values:
+        values["bias"] = recipe["bias"].view(1, columns)
+    attr = evolve(request.attr, scales={name: mask << 1 for name, mask in request.attr.scales})
+    as_matmul = Request(Matmul(), "forward_inference", {name: value.md for name, value in values.items()}, attr)
+    may_pack = request.mds["weights"].is_any and not request.attr.zero_points
+    product = choose(as_matmul.with_mds({"weights": MemoryDesc((depth, columns))})) if may_pack else None
+    if product and product.mds["weights"].is_dense:
+        recipe.mds["weights"] = product.mds["weights"].transposed((1, 0))
+    else:
+        product = choose(as_matmul)
+    recipe.add(product, **values)
+    return recipe.kernel(f"matmul:{product.name}")
+
+
+def tall_inner_product(request: Request) -> Kernel:
+    """With AVX-512, oneDNN 3.2 shares a long inner product of many rows unevenly among threads, and a matmul evenly."""
+    src, state = request.mds["src"], runtime()
+    is_tall = src.ndim == 2 and src.shape[0] > 64 and src.shape[1] >= 1024 and request.mds["weights"].is_any
+    if not is_tall or state.version >= (3, 3) or "avx512" not in state.isa or request.attr.scales:
+        raise UnimplementedError("inner product's own kernels are as fast here")
+    return inner_product_as_matmul(request)

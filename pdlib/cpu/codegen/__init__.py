@@ -1,0 +1,1 @@
+"""A small vector language over llvmlite, and the cache of what it compiles. It knows no kinds."""

@@ -1,0 +1,78 @@
+"""Turns a kernel's body into machine code. LLVM loads at the first one."""
+
+import itertools
+from collections.abc import Callable, Hashable
+from functools import cache, lru_cache
+from typing import Any
+
+from pdlib.cffi_build.library import ffi
+from pdlib.cpu.codegen.launch import module_text
+from pdlib.cpu.codegen.target import target
+from pdlib.cpu.runtime.state import creation_lock
+
+_MOST_CACHED = 512
+
+_numbers = itertools.count()
+# Code that nothing uses. It is freed under the creation lock, which the collector cannot take, so that no fork
+# happens while LLVM holds a lock of its own.
+_retired: list[Any] = []
+
+
+class Code:
+    """A compiled kernel, which lives as long as this object."""
+
+    __slots__ = ("_tracker", "address", "function")
+    _retire = _retired.append  # module globals may be gone when the last kernels die
+
+    def __init__(self, tracker: Any) -> None:
+        self._tracker, self.address = tracker, int(tracker["kernel"])
+        self.function = ffi.cast("int64_t(*)(void **)", self.address)
+
+    def __del__(self) -> None:
+        self._retire(self._tracker)
+
+
+@lru_cache(maxsize=_MOST_CACHED)
+def compiled(body: Callable[..., None], *settings: Hashable) -> Code:
+    """The code that `body(launch, *settings)` writes. Whatever changes from call to call is an argument instead."""
+    text = module_text(lambda launch: body(launch, *settings))
+    with creation_lock:
+        llvm, machine, jit = _toolchain()
+        while _retired:
+            _retired.pop().close()
+        with _optimised(text) as module:
+            library = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(module))
+        return Code(library.add_current_process().export_symbol("kernel").link(jit, f"kernel{next(_numbers)}"))
+
+
+def assembly(body: Callable[..., None], *settings: Hashable) -> str:
+    """The instructions of a kernel, for those who tune it."""
+    with creation_lock, _optimised(module_text(lambda launch: body(launch, *settings))) as module:
+        return str(_toolchain()[1].emit_assembly(module))
+
+
+def _optimised(text: str) -> Any:
+    llvm, machine, _ = _toolchain()
+    module = llvm.parse_assembly(text)
+    module.triple = machine.triple
+    module.verify()
+    with llvm.create_pipeline_tuning_options(speed_level=1) as options:
+        builder, passes = llvm.create_pass_builder(machine, options), llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(module, builder)
+        passes.close()
+        builder.close()
+    return module
+
+
+@cache
+def _toolchain() -> tuple[Any, Any, Any]:
+    from llvmlite import binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=target().cpu, features=target().features, opt=2, reloc="pic", codemodel="small"
+    )
+    jit = llvm.create_lljit_compiler(machine)
+    return llvm, machine, jit

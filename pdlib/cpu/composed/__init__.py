@@ -1,1 +1,0 @@
-"""pdlib's own kernels, composed from oneDNN primitives."""

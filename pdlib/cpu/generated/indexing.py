@@ -1,0 +1,20 @@
+"""Entries of the implementation list."""
+
+from pdlib.cpu.kernel import Kernel
+from pdlib.desc.request import Request
+from pdlib.errors import UnimplementedError
+
+
+def gather_kernel(request: Request) -> Kernel:
+    """Declines."""
+    raise UnimplementedError("it is not written yet")
+
+
+def scatter_kernel(request: Request) -> Kernel:
+    """Declines."""
+    raise UnimplementedError("it is not written yet")
+
+
+def running_sum_kernel(request: Request) -> Kernel:
+    """Declines."""
+    raise UnimplementedError("it is not written yet")

@@ -1,0 +1,34 @@
+"""The innermost step of every generated product: a tile of sums that stays in registers."""
+
+from collections.abc import Callable, Sequence
+
+from pdlib.cpu.codegen.control import loop
+from pdlib.cpu.codegen.memory import Variable
+from pdlib.cpu.codegen.target import target
+from pdlib.cpu.codegen.values import Operand, Value, vector
+
+Tile = list[list[Value]]
+
+
+def widest_tile() -> tuple[int, int]:
+    """The rows, and the vectors in a row, of the tile that fills the registers best."""
+    return (6, 4) if target().registers == 32 else (6, 2) if target().lanes == 8 else (4, 2)
+
+
+def zero_tile(rows: int, vectors: int) -> Tile:
+    """A tile of zeros."""
+    return [[vector(0.0)] * vectors for _ in range(rows)]
+
+
+def multiply_add(
+    start: Tile, depth: Operand, left: Callable[[int, Value], Value], right: Callable[[Value], Sequence[Value]]
+) -> Tile:
+    """`start[row][j]` plus the sum, over `k` below `depth`, of the scalar `left(row, k)` times `right(k)[j]`."""
+    sums = [[Variable(value) for value in row] for row in start]
+    with loop(0, depth) as k:
+        columns = right(k)
+        for position, row in enumerate(sums):
+            factor = vector(left(position, k))
+            for total, column in zip(row, columns, strict=True):
+                total.value = total.value + factor * column
+    return [[total.value for total in row] for row in sums]

@@ -1,0 +1,1 @@
+"""Kernels in NumPy: the last entry of the implementation list."""

@@ -1,0 +1,1 @@
+"""oneDNN's kinds, one file for each."""

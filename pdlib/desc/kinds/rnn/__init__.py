@@ -1,0 +1,1 @@
+"""Recurrent networks: the declaration, its layouts and its descriptor classes."""
