@@ -29,6 +29,8 @@ def winograd_kernels(request: Request) -> Iterator[Kernel]:
     assert isinstance(op, Convolution)
     if op.algorithm == "direct":
         raise UnimplementedError("the algorithm is 'direct'")
+    if request.prop_kind == "backward_weights" or request.epilogue:
+        raise UnimplementedError("it covers neither backward_weights nor an epilogue")
     if (op.window.kernel, op.window.strides, op.window.dilations, op.groups) != ((3, 3), (1, 1), (1, 1), 1):
         raise UnimplementedError("it covers only 3x3 kernels, with stride 1 and without dilation or groups")
     if any(md.data_type != "f32" for md in request.mds.values()) or request.attr.scales or request.attr.has_sum:
