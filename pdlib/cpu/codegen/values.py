@@ -43,7 +43,7 @@ def _comparison(relation: str) -> Binary:
 class Value:
     """A scalar, which has 0 `lanes`, or a vector. `kind` is one of `BITS`.
 
-    A product may fuse with the sum that uses it. `//` and `%` are for integers, and round towards zero.
+    A product may fuse with the sum that uses it. `//`, which is for integers, and `%` round towards zero.
     """
 
     __slots__ = ("kind", "lanes", "name")
@@ -109,7 +109,7 @@ class Value:
     __mul__, __rmul__ = _arithmetic("fmul contract", "mul"), _arithmetic("fmul contract", "mul", "", True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", "", True)
     __floordiv__, __rfloordiv__ = _arithmetic("", "sdiv", "udiv"), _arithmetic("", "sdiv", "udiv", True)
-    __mod__, __rmod__ = _arithmetic("", "srem", "urem"), _arithmetic("", "srem", "urem", True)
+    __mod__, __rmod__ = _arithmetic("frem", "srem", "urem"), _arithmetic("frem", "srem", "urem", True)
     __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr", "lshr")
     __lt__, __le__, __gt__, __ge__ = _comparison("lt"), _comparison("le"), _comparison("gt"), _comparison("ge")
@@ -202,6 +202,11 @@ def across(combine: Callable[[Value, Value], Value], values: Value) -> Value:
         half = values.lanes // 2
         values = combine(shuffle(values, values, range(half)), shuffle(values, values, range(half, 2 * half)))
     return values[0]
+
+
+def any_lane(mask: Value) -> Value:
+    """Whether the bool `mask` holds anywhere."""
+    return call(f"llvm.vector.reduce.or.{suffix('bool', mask.lanes)}", ("bool", 0), mask) if mask.lanes else mask
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
