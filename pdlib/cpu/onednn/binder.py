@@ -44,9 +44,7 @@ def c_primitive(descriptor: Handle, threads: int) -> Handle:
         check(c.dnnl_primitive_get_primitive_desc(primitive.pointer, actual), "a query")
         if _identity(actual[0]) == _identity(descriptor.pointer):
             return primitive
-        # The cache ignores the strides of size-1 axes, which the choice of kernel does not. So it can answer with
-        # another kernel, and that one would overrun this one's scratchpad.
-        clear_onednn_cache()
+        clear_onednn_cache()  # it answered with another kernel: see `CACHE_CONFUSES_KERNELS` among the faults
         return Handle.create("primitive", "create", descriptor.pointer, pins=descriptor)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from pdlib.cpu.onednn import faults
+from pdlib.cpu.onednn.faults.workarounds import ONE_LAYOUT, STRIDE_AS_LEADING_DIMENSION, STRIDES_CHOOSE_KERNEL
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.op import Descs
 from pdlib.desc.request import Request
@@ -23,7 +23,7 @@ def layout_candidates(request: Request, required: Mapping[str, Tag]) -> Iterator
     data = {name: md for name, md in request.mds.items() if roles[name] == "data"}
     tags = list(_tags(request, [md for name, md in data.items() if name not in operands]))
     is_pinned = any(not md.is_any for name, md in data.items() if name not in operands)
-    if required or (is_pinned and faults.needs_one_layout(request)):
+    if required or (is_pinned and ONE_LAYOUT.applies(request)):
         forced = {name: md.with_format(required[name]) for name, md in data.items() if name in required}
         forced = forced or _laid_out(data, tags[0])
         request, data = request.with_mds(forced), forced
@@ -50,7 +50,7 @@ def _is_spread_vector(request: Request, operand: str) -> bool:
 
 def respelled(request: Request) -> Request:
     """`request` with one fixed choice of strides for size-1 axes, where oneDNN needs that."""
-    if not faults.needs_regular_strides(request):
+    if not (STRIDES_CHOOSE_KERNEL.applies(request) or STRIDE_AS_LEADING_DIMENSION.applies(request)):
         return request
     plain = {name: md for name, md in request.mds.items() if md.is_plain}
     data = {name: md for name, md in plain.items() if name.endswith(("src", "dst"))}

@@ -9,6 +9,7 @@ from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.onednn import faults
 from pdlib.cpu.onednn.binder import argument_numbers, c_descriptors, c_kernel_name, c_primitive
 from pdlib.cpu.onednn.c_memory_desc import LibraryLayout, Packed, from_c, to_c
+from pdlib.cpu.onednn.faults.workarounds import FOREIGN_WORKSPACE, UNREAD_SHIFT, WORKSPACE_FOLLOWS_LAYOUT
 from pdlib.cpu.onednn.layouts import layout_candidates, respelled
 from pdlib.cpu.opaque import workspace_md
 from pdlib.cpu.runtime.handle import Handle
@@ -52,7 +53,7 @@ def fast_native_kernel(request: Request) -> Kernel | None:
 
 def _workspace_tags(request: Request, hint: Handle | None) -> dict[str, Tag]:
     """The layouts in which the forward kernel ran, where the backward one has to run in them too."""
-    if hint is None or request.forward is None or not faults.workspace_follows_layout(request):
+    if hint is None or request.forward is None or not WORKSPACE_FOLLOWS_LAYOUT.applies(request):
         return {}
     c, tags = runtime().c, {}
     for name, number in (("src", c.DNNL_ARG_SRC), ("dst", c.DNNL_ARG_DST)):
@@ -88,6 +89,8 @@ def _kernels(request: Request, hint: Handle | None, threads: int) -> Iterator[Ke
 
 def _kernel(request: Request, descriptor: Handle, name: str, threads: int) -> Kernel | None:
     """The kernel behind a C descriptor, or None if it wants a workspace that its forward pass does not write."""
+    if request.hint and FOREIGN_WORKSPACE.applies(request, name) and not request.hint.name.startswith(name):
+        return None
     c, numbers = runtime().c, argument_numbers(request)
 
     def borrowed(what: str, index: int = 0) -> Any:
@@ -100,7 +103,7 @@ def _kernel(request: Request, descriptor: Handle, name: str, threads: int) -> Ke
     c_mds = {tensor: to_c(md) for tensor, md in mds.items()}
     if nbytes := c.dnnl_memory_desc_get_size(borrowed("workspace")):
         workspace = request.hint.mds.get("workspace") if request.hint else workspace_md(request, name, mds, nbytes)
-        is_foreign = faults.workspace_follows_layout(request) and not getattr(request.hint, "native", None)
+        is_foreign = WORKSPACE_FOLLOWS_LAYOUT.applies(request) and not getattr(request.hint, "native", None)
         if workspace is None or workspace.nbytes != nbytes or is_foreign:
             return None
         mds["workspace"] = workspace
@@ -113,7 +116,7 @@ def _kernel(request: Request, descriptor: Handle, name: str, threads: int) -> Ke
 
     def emit(program: Program, at: Places) -> None:
         arguments = [(numbers[tensor], c_md.pointer, at[tensor]) for tensor, c_md in c_mds.items()]
-        if faults.wants_unread_shift(request):
+        if UNREAD_SHIFT.applies(request):
             arguments.append((c.DNNL_ARG_SHIFT, c_mds["diff_shift"].pointer, at["diff_shift"]))
         if nbytes:
             arguments.append((c.DNNL_ARG_WORKSPACE, borrowed("workspace"), at["workspace"]))

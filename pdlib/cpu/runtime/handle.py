@@ -1,5 +1,6 @@
 """The owner of every C object."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from pdlib.cffi_build.library import ffi, library
@@ -16,7 +17,7 @@ class Handle:
 
     def __init__(self, type_name: str, pointer: Any, pins: object = None) -> None:
         self.pointer, self._pins = pointer, pins
-        self._destroy = getattr(library().c, f"dnnl_{type_name}_destroy")
+        self._destroy: Callable[[Any], object] | None = getattr(library().c, f"dnnl_{type_name}_destroy")
         _live.add(id(self))
 
     @classmethod
@@ -28,12 +29,13 @@ class Handle:
 
     def for_life(self) -> Any:
         """The pointer of an object that stays until the process ends, and so is not counted as live."""
-        self._destroy = id
+        self._destroy = None
         _live.discard(id(self))
         return self.pointer
 
     def __del__(self) -> None:
-        self._destroy(self.pointer)
+        if self._destroy:
+            self._destroy(self.pointer)
         self._forget(id(self))
 
     def __reduce__(self) -> NoReturn:

@@ -10,12 +10,12 @@ from attrs import evolve
 from pdlib.cpu.kernel import Kernel, Places, with_pinned_layouts
 from pdlib.cpu.onednn import faults
 from pdlib.cpu.onednn.c_memory_desc import Packed
+from pdlib.cpu.onednn.faults import rnn as rnn_faults
 from pdlib.cpu.onednn.native import native_kernels
 from pdlib.cpu.onednn.rnn.chunks import in_chunks
 from pdlib.cpu.onednn.rnn.complete import with_every_tensor
 from pdlib.cpu.reference.gru_backward import gru_backward_kernel
-from pdlib.cpu.runtime.program import Program, aligned
-from pdlib.cpu.runtime.state import runtime
+from pdlib.cpu.runtime.program import Program
 from pdlib.cpu.runtime.threads import get_num_threads
 from pdlib.desc.attr import NO_ATTR
 from pdlib.desc.kinds.rnn.declaration import Rnn
@@ -36,34 +36,17 @@ def rnn_kernels(request: Request) -> Iterator[Kernel]:
 
 
 def _sound_kernels(request: Request) -> Iterator[Kernel]:
-    op = cast(Rnn, request.op)
-    if request.data_type == "u8" and op.direction == "bidirectional_sum":
+    if rnn_faults.SATURATED_SUM.applies(request):
         return _summed_in_f32(request)
-    if not request.is_fwd:
-        _check_projection(request)
-        if _has_wrong_gru_gradients(request):
-            return iter([_converting(gru_backward_kernel(request), request)])
+    if rnn_faults.WIDE_PROJECTION.applies(request):
+        raise UnimplementedError(
+            f"{rnn_faults.WIDE_PROJECTION.reason}: expected at most {rnn_faults.widest_projection(request)} channels "
+            f"from weights_projection, got {request.mds['weights_iter'].shape[2]}"
+        )
+    if rnn_faults.AUGRU_GRADIENTS.applies(request) or rnn_faults.WIDE_GRU_INPUT.applies(request):
+        return iter([_converting(gru_backward_kernel(request), request)])
     kernels = _kernels_for_weights(_sound_request(request))
     return (_converting(_with_spare_scratch(kernel, request), request) for kernel in kernels)
-
-
-def _has_wrong_gru_gradients(request: Request) -> bool:
-    # oneDNN takes the slope of AUGRU's update gate after attention has scaled it. That is right only for attention 0.
-    if "attention" in request.mds:
-        return True
-    # Versions after 3.2 write rows as wide as the input into scratch for rows as wide as the gates, and overrun it.
-    *_, channels, gates, hidden = request.mds["weights_layer"].shape
-    return cast(Rnn, request.op).cell == "gru" and channels > gates * hidden and runtime().version >= (3, 3)
-
-
-def _check_projection(request: Request) -> None:
-    *_, state, gates, hidden = request.mds["weights_iter"].shape
-    widest = aligned(4 * gates * hidden) // 4  # the gates of one sample, padded to whole cache lines
-    if state > widest and runtime().version < (3, 13):
-        raise UnimplementedError(
-            f"before 3.13 it computes wrong gradients for a projection wider than the gates: "
-            f"expected at most {widest} channels from weights_projection, got {state}"
-        )
 
 
 def _sound_request(request: Request) -> Request:
@@ -75,9 +58,9 @@ def _sound_request(request: Request) -> Request:
 def _sound_md(request: Request, name: str) -> MemoryDesc:
     """The type and layout in which oneDNN gets the tensor `name`."""
     md = request.mds[name]
-    # Its gradients are always f32, it wants one type for both cell states, and its bf16 projection is wrong.
+    # Its gradients are always f32, and it wants one type for both cell states.
     is_f32_only = name.startswith("diff_") or name.endswith(("bias", "peephole", "_c"))
-    if md.data_type == "bf16" and (is_f32_only or "weights_projection" in request.mds):
+    if md.data_type == "bf16" and (is_f32_only or rnn_faults.BF16_PROJECTION.applies(request)):
         return MemoryDesc(md.shape)
     # It ignores the strides of attention and, going backward, some of src_layer's. int8 takes only tnc.
     if md.ndim == 3 and (name == "attention" or not request.is_fwd or request.data_type == "u8"):
@@ -93,8 +76,7 @@ def _kernels_for_weights(request: Request) -> Iterator[Kernel]:
     """oneDNN gets all the weights open or all plain: given a mix, it reads blocked weights as if they were plain."""
     weights = {name: request.mds[name] for name in _MATRICES if name in request.mds}
     opened = request.with_mds({name: md.with_format("any") for name, md in weights.items()})
-    # Open weights lead to the brgemm kernel, which gives each block of a batch the attention of the first.
-    if "attention" not in request.mds:
+    if not rnn_faults.BLOCKED_ATTENTION.applies(request):
         kernels = native_kernels(opened)
         first = next(kernels)
         if all(md.is_any or md == first.mds[name] for name, md in weights.items()):
@@ -105,7 +87,7 @@ def _kernels_for_weights(request: Request) -> Iterator[Kernel]:
 
 def _with_spare_scratch(kernel: Kernel, request: Request) -> Kernel:
     """The brgemm GRU kernel ends its scratch with a list of blocks for each thread, and uses twice what it asks for."""
-    if cast(Rnn, request.op).cell != "gru" or "brgemm" not in kernel.name:
+    if not rnn_faults.SHORT_SCRATCH.applies(request, kernel.name):
         return kernel
     *_, channels, _, hidden = request.mds["weights_layer"].shape
     spare = get_num_threads() * (max(channels, hidden) // 32 + 2) * 64  # blocks of 32 or more, 64 bytes for each
