@@ -9,7 +9,6 @@ from pdlib.cpu.adapters import formulas, rewrites
 from pdlib.cpu.adapters.deconvolution import long_deconvolution_kernel
 from pdlib.cpu.adapters.group_norm import group_norm_kernel
 from pdlib.cpu.adapters.lrn import lrn_kernel
-from pdlib.cpu.adapters.pooling import pooling_kernel
 from pdlib.cpu.adapters.shuffle import shuffle_kernel
 from pdlib.cpu.entry import PROP_KINDS, Implementation, Offer
 from pdlib.cpu.kernel import Kernel
@@ -73,7 +72,6 @@ AFTER_ONEDNN = [
     _composed("eltwise", formulas.round_backward_kernel, "backward"),
     _composed("group_normalization", group_norm_kernel),
     _composed("lrn", lrn_kernel),
-    _composed("pooling", pooling_kernel),
     _composed("prelu", formulas.prelu_kernel),
     _composed("reduction", formulas.reduction_kernel),
     _composed("softmax", formulas.softmax_backward_kernel, "backward"),
