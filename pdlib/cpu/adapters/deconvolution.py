@@ -2,9 +2,9 @@
 
 from attrs import evolve
 
+from pdlib.cpu.adapters.copies import clear, copy
 from pdlib.cpu.kernel import Kernel, choose
 from pdlib.cpu.recipe import Recipe
-from pdlib.desc.dtypes import Array
 from pdlib.desc.kinds.convolution import Deconvolution
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
@@ -28,20 +28,16 @@ def long_deconvolution_kernel(request: Request) -> Kernel:
         extended = evolve(extended, forward=forward, hint=choose(forward))
     inner = choose(extended)
 
-    recipe, corner = Recipe(request, md.tag), tuple(map(slice, shape))
+    recipe = Recipe(request, md.tag)
     long = recipe.temporary(md)
-
-    def extend(short: Array, long: Array, zero: Array | int = 0) -> None:
-        long[...] = zero
-        long[corner] = short
-
-    def crop(short: Array, long: Array) -> None:
-        short[...] = long[corner]
-
+    corner = long.box((0,) * md.ndim, shape)
     if name == "src":
-        zero = {"zero": recipe["src_zero_point"]} if "src_zero_point" in recipe else {}
-        recipe.numpy(extend, short=recipe[name], long=long, **zero)
+        if "src_zero_point" in recipe:
+            copy(recipe, recipe["src_zero_point"].spread(0, md.ndim), long)
+        else:
+            clear(recipe, long)
+        copy(recipe, recipe[name], corner)
     recipe.add(inner, **{key: long if key == name else recipe.argument(key, md) for key, md in inner.mds.items()})
     if name == "diff_src":
-        recipe.numpy(crop, short=recipe[name], long=long)
+        copy(recipe, corner, recipe[name])
     return recipe.kernel(f"{inner.name}+zeros")

@@ -2,11 +2,11 @@
 
 from attrs import evolve
 
-from pdlib.cpu.kernel import Kernel, Places, choose, inference_kernel, python_kernel, zeros
-from pdlib.cpu.recipe import Recipe
+from pdlib.cpu.kernel import Kernel, Places, choose, python_kernel, zeros
 from pdlib.cpu.reference.array_ops import reference_kernel
 from pdlib.cpu.runtime.program import Program
 from pdlib.desc.array_ops.base import ArrayOp
+from pdlib.desc.array_ops.views import Assemble
 from pdlib.desc.dtypes import Array
 from pdlib.desc.kinds.product import Product
 from pdlib.desc.kinds.variadic import Concat
@@ -21,12 +21,12 @@ def empty_kernel(request: Request) -> Kernel:
     """Outputs that have elements get the sum over nothing, or the state that passes through no steps."""
     if all(md.size for md in request.mds.values()):
         raise UnimplementedError("no tensor is empty")
+    if isinstance(request.op, Concat | Assemble) and request.mds["dst"].size:
+        raise UnimplementedError("the other sources have elements")
     if isinstance(request.op, ArrayOp):
         return reference_kernel(request)
     if request.is_fwd and isinstance(request.op, Product) and request.mds["dst"].size:
         return _product_of_nothing(request)
-    if isinstance(request.op, Concat) and request.mds["dst"].size:
-        return _concat_of_the_rest(request, request.op)
     if request.attr.post_ops and request.mds["dst"].size:
         raise UnimplementedError("it applies no post-ops")
     writes, in_place = request.writes, request.op.in_place
@@ -58,12 +58,3 @@ def _product_of_nothing(request: Request) -> Kernel:
 
     unread = {name: md.plain() for name, md in request.mds.items() if name in grown or name not in mds}
     return Kernel(NAME, {**product.mds, **unread}, emit)
-
-
-def _concat_of_the_rest(request: Request, op: Concat) -> Kernel:
-    kept = [name for name in op.sources if request.mds[name].size]
-    names = {f"src_{index}": name for index, name in enumerate(kept)} | {"dst": "dst"}
-    concat = inference_kernel(Concat(len(kept), op.axis), None, **{new: request.mds[old] for new, old in names.items()})
-    recipe = Recipe(request)
-    recipe.add(concat, **{new: recipe.argument(old, concat.mds[new]) for new, old in names.items()})
-    return recipe.kernel(NAME)

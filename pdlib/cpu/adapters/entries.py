@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from pdlib.cpu.adapters import formulas, rewrites
+from pdlib.cpu.adapters import copies, element_wise, epilogues, reductions, rewrites
 from pdlib.cpu.adapters.deconvolution import long_deconvolution_kernel
-from pdlib.cpu.adapters.group_norm import group_norm_kernel
 from pdlib.cpu.adapters.lrn import lrn_kernel
+from pdlib.cpu.adapters.normalization import normalization_kernel
 from pdlib.cpu.adapters.shuffle import shuffle_kernel
-from pdlib.cpu.entry import PROP_KINDS, Implementation, Offer
+from pdlib.cpu.entry import Implementation, Offer
 from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.onednn.native import fast_native_kernel, native_kernels
 from pdlib.desc.op import FORWARD
@@ -22,10 +22,12 @@ def _fallback(offer: Callable[[Request], Kernel]) -> Offer:
     """An offer that leaves a badly pinned format to its PerformanceWarning, and does not hide it behind reorders."""
 
     def checked(request: Request) -> Kernel:
-        if not any(md.size for name, md in request.mds.items() if name in request.writes):
+        if not any(request.mds[name].size for name in request.writes):
             raise UnimplementedError("there is nothing to write")
         kernel = offer(request)
-        is_moved = any(not md.is_any and md != kernel.mds[name] for name, md in request.mds.items())
+        is_moved = any(
+            md is not kernel.mds[name] and not md.is_any and md != kernel.mds[name] for name, md in request.mds.items()
+        )
         if is_moved and fast_native_kernel(request.unpinned()) and _has_native_kernel(request):
             raise UnimplementedError("oneDNN is fast in other formats than those pinned")
         return kernel
@@ -40,46 +42,47 @@ def _has_native_kernel(request: Request) -> bool:
         return False
 
 
-def _composed(kind: str, compose: Callable[[Request, Any], Kernel], *prop_kinds: str) -> Implementation:
-    """The entry for a kernel written for f32 alone. The entries after it bring other types and post-ops to it."""
+def _by_expressions(compose: Callable[[Request, Any], Kernel], *kinds: str, leads: bool = False) -> Implementation:
+    """The entry for a kernel made of expressions, which take every type and every plain layout."""
 
     def offer(request: Request) -> Kernel:
-        if request.attr.post_ops or any(md.data_type != "f32" or not md.size for md in request.mds.values()):
-            raise UnimplementedError("it covers only f32 tensors with elements, and no post-ops")
+        # A reduction of nothing has no expression. Concat and assemble pass over their empty sources.
+        if "src" in request.mds and not request.mds["src"].size:
+            raise UnimplementedError("src is empty")
         return compose(request, request.op)
 
-    return Implementation("composed", _fallback(offer), [kind], prop_kinds or PROP_KINDS)
+    return Implementation("expressions", _fallback(offer), kinds, leads_in_plans=leads)
 
 
-_POST_OP_KINDS = (
-    *("inner_product", "matmul", "convolution", "deconvolution"),
-    *("binary", "eltwise", "pooling", "reduction", "resampling"),
-)
-_WIDENED_KINDS = (
-    *("batch_normalization", "group_normalization", "layer_normalization", "lrn", "softmax", "prelu"),
-    *("binary", "eltwise", "pooling", "reduction", "resampling", "shuffle", "sum"),
-)
-
+_PRODUCTS = ("inner_product", "matmul", "convolution", "deconvolution")
+_NORMALIZATIONS = ("batch_normalization", "group_normalization", "layer_normalization")
 
 BEFORE_ONEDNN = [
     Implementation("transpose", shuffle_kernel, ["shuffle"]),
-    _composed("sum", formulas.sum_kernel),
+    _by_expressions(element_wise.sum_kernel, "sum"),
+    _by_expressions(copies.reorder_kernel, "reorder", leads=True),
     Implementation("tall", _fallback(rewrites.tall_inner_product), ["inner_product"], ["forward_inference"], ["f32"]),
 ]
-# These serve where oneDNN declines or is slow.
+# These serve descriptors where oneDNN declines or is slow.
 AFTER_ONEDNN = [
-    _composed("binary", formulas.binary_kernel),
-    _composed("eltwise", formulas.round_backward_kernel, "backward"),
-    _composed("group_normalization", group_norm_kernel),
-    _composed("lrn", lrn_kernel),
-    _composed("prelu", formulas.prelu_kernel),
-    _composed("reduction", formulas.reduction_kernel),
-    _composed("softmax", formulas.softmax_backward_kernel, "backward"),
+    _by_expressions(normalization_kernel, *_NORMALIZATIONS, leads=True),
+    _by_expressions(reductions.softmax_kernel, "softmax", leads=True),
+    _by_expressions(reductions.image_average_kernel, "pooling", leads=True),
+    _by_expressions(element_wise.prelu_kernel, "prelu", leads=True),
+    _by_expressions(copies.concat_kernel, "concat", leads=True),
+    _by_expressions(copies.assemble_kernel, "assemble", leads=True),
+    _by_expressions(element_wise.binary_kernel, "binary"),
+    _by_expressions(element_wise.eltwise_kernel, "eltwise"),
+    _by_expressions(reductions.reduction_kernel, "reduction"),
+    _by_expressions(lrn_kernel, "lrn"),
     Implementation("zeros", long_deconvolution_kernel, ["deconvolution"]),
     Implementation("matmul", _fallback(rewrites.inner_product_as_matmul), ["inner_product"], FORWARD),
     Implementation("bias", _fallback(rewrites.bias_as_post_op), ["matmul"]),
-    Implementation("post_ops", _fallback(rewrites.separate_post_ops), _POST_OP_KINDS, FORWARD),
-    Implementation("f32", _fallback(rewrites.through_f32), _WIDENED_KINDS),
+    Implementation(
+        "post_ops", _fallback(epilogues.separate_ending), (*_PRODUCTS, "pooling", "reduction", "resampling"), FORWARD
+    ),
+    Implementation("f32", _fallback(rewrites.through_f32), ["pooling", "resampling", "shuffle", "sum"]),
     Implementation("zero_points", rewrites.shift_then_move, ["reorder"]),
     Implementation("f32", rewrites.reorder_through_f32, ["reorder"]),
+    Implementation("epilogue", epilogues.epilogue_kernel, _PRODUCTS, FORWARD, takes_epilogue=True),
 ]

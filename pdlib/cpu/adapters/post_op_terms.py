@@ -1,6 +1,7 @@
 """oneDNN's element-wise algorithms and post-ops, as terms."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from pdlib.desc import post_ops
 from pdlib.desc.array_ops.epilogue import Epilogue
@@ -54,3 +55,20 @@ def epilogue_of(request: Request) -> Epilogue:
             else binary_term(post_op.algorithm, term, operand)
         )
     return Epilogue(term, tuple(operands))
+
+
+def ending_of(request: Request) -> Epilogue:
+    """All that follows the bare result: `epilogue_of`, and then the scale and zero point of dst."""
+    return _quantised(epilogue_of(request), "dst_scale" in request.mds, "dst_zero_point" in request.mds)
+
+
+@lru_cache(maxsize=256)
+def _quantised(epilogue: Epilogue, has_scale: bool, has_zero_point: bool) -> Epilogue:
+    term, operands = epilogue.term, epilogue.operands
+    if has_scale:
+        operands += ("dst_scale",)
+        term = term / source(len(operands))
+    if has_zero_point:
+        operands += ("dst_zero_point",)
+        term = term + cast(source(len(operands), "s32"), "f32")
+    return Epilogue(term, operands)

@@ -4,62 +4,18 @@ import math
 
 from attrs import evolve
 
-from pdlib.cpu.adapters.arithmetic import Step, chain, linear
-from pdlib.cpu.kernel import Kernel, choose, inference_kernel
+from pdlib.cpu.adapters.epilogues import dense_f32
+from pdlib.cpu.kernel import Kernel, choose
 from pdlib.cpu.onednn.faults import is_s32_copy, moves_and_shifts
-from pdlib.cpu.recipe import Recipe, Value
+from pdlib.cpu.recipe import Placed, Recipe
 from pdlib.cpu.runtime.state import runtime
 from pdlib.desc import post_ops
-from pdlib.desc.attr import Attr
 from pdlib.desc.dtypes import FLOATS
 from pdlib.desc.kinds.matmul import Matmul
 from pdlib.desc.kinds.product import Product
-from pdlib.desc.kinds.reorder import Reorder
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
-
-
-def separate_post_ops(request: Request) -> Kernel:
-    """The bare primitive into f32, then its post-ops as a chain of their own, then dst's quantisation."""
-    attr, operands = request.attr, [post_op.name for post_op in request.attr.operands]
-    if not attr.post_ops:
-        raise UnimplementedError("there are no post-ops")
-    late = [name for name in request.mds if name in ("dst_scale", "dst_zero_point")]
-    mds = {name: md for name, md in request.mds.items() if name not in (*operands, *late)}
-    early = evolve(attr, post_ops=(), scales=_without_dst(attr.scales), zero_points=_without_dst(attr.zero_points))
-    bare = choose(evolve(request, mds=mds | {"dst": _as_f32(mds["dst"])}, attr=early))
-
-    recipe, layout = Recipe(request), bare.mds["dst"]
-    result = recipe.temporary(layout)
-    recipe.add(bare, dst=result, **{name: recipe.argument(name, bare.mds[name]) for name in bare.mds.keys() - {"dst"}})
-    tag = (layout.channels_last() if layout.blocks else layout).tag
-    for name in ("dst", *operands):
-        recipe.argument(name, request.mds[name].with_format(tag))
-    dst, steps = recipe["dst"], [_step(recipe, post_op) for post_op in attr.post_ops]
-    if dst.md.data_type == "f32" and not late:
-        chain(recipe, result, *steps, out=dst)
-    else:
-        result = chain(recipe, result, *steps)
-        scales, zero_points = ({"dst": 0} if name in late else {} for name in ("dst_scale", "dst_zero_point"))
-        store = inference_kernel(Reorder(), Attr(scales=scales, zero_points=zero_points), src=result.md, dst=dst.md)
-        recipe.add(store, src=result, dst=dst, **{name: recipe[name] for name in late})
-    return recipe.kernel(f"{bare.name}+post_ops")
-
-
-def _without_dst(masks: tuple[tuple[str, int], ...]) -> dict[str, int]:
-    return {name: mask for name, mask in masks if name != "dst"}
-
-
-def _step(recipe: Recipe, post_op: post_ops.PostOp) -> Step:
-    if isinstance(post_op, post_ops.Sum):
-        return "add", recipe["dst"] if post_op.scale == 1 else chain(recipe, recipe["dst"], linear(post_op.scale))
-    return (post_op.algorithm, recipe[post_op.name]) if isinstance(post_op, post_ops.Binary) else post_op
-
-
-def _as_f32(md: MemoryDesc) -> MemoryDesc:
-    wide = MemoryDesc(md.shape)
-    return wide if md.outer_strides is None else wide.with_format(md.tag)
 
 
 def through_f32(request: Request) -> Kernel:
@@ -89,12 +45,12 @@ def reorder_through_f32(request: Request) -> Kernel:
     if is_s32_copy(request):
         # The same bits, called f32, are moved and never converted.
         src, dst = (
-            evolve(recipe.argument(name, md), md=MemoryDesc.from_layout(md.shape, "f32", md.outer_strides, md.blocks))
+            recipe.argument(name, md)._replace(md=MemoryDesc.from_layout(md.shape, "f32", md.outer_strides, md.blocks))
             for name, md in _ends(request).items()
         )
         recipe.copy(src, dst)
         return recipe.kernel()
-    recipe.copy(recipe.converted(recipe["src"], _as_f32(recipe["src"].md)), recipe["dst"])
+    recipe.copy(recipe.converted(recipe["src"], dense_f32(recipe["src"].md)), recipe["dst"])
     return recipe.kernel()
 
 
@@ -118,7 +74,7 @@ def shift_then_move(request: Request) -> Kernel:
 
 
 def _widened(request: Request) -> Request:
-    wide = request.with_mds({name: _as_f32(md) for name, md in request.mds.items() if request.op.tensor(name)})
+    wide = request.with_mds({name: dense_f32(md) for name, md in request.mds.items() if request.op.tensor(name)})
     if request.forward is None or request.hint is None:
         return wide
     forward = _widened(request.forward)
@@ -146,7 +102,7 @@ def inner_product_as_matmul(request: Request) -> Kernel:
     if not request.attr.zero_points and (request.data_type != "f32" or request.mds["src"].ndim != 2):
         raise UnimplementedError("it covers only zero points, and f32 without spatial axes")
     recipe = Recipe(request)
-    values: dict[str, Value] = {name: recipe[name] for name in request.mds}
+    values: dict[str, Placed] = {name: recipe[name] for name in request.mds}
     (rows, columns), depth = request.mds["dst"].shape, math.prod(request.mds["src"].shape[1:])
     values["src"] = recipe["src"].view(rows, depth)
     values["weights"] = recipe["weights"].view(columns, depth).transposed(1, 0)
