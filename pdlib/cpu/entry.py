@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from attrs import frozen
 
 from pdlib.cpu.kernel import Kernel
-from pdlib.desc.dtypes import DTYPES
+from pdlib.desc.dtypes import ITEMSIZES
 from pdlib.desc.op import FORWARD
 from pdlib.desc.request import Request
 
@@ -24,6 +24,6 @@ class Implementation:
     offer: Offer
     kinds: Collection[str] | None = None
     prop_kinds: Collection[str] = PROP_KINDS
-    dtypes: Collection[str] = tuple(DTYPES)
+    dtypes: Collection[str] = tuple(ITEMSIZES)
     leads_in_plans: bool = False  # whether it is faster than the entries before it, which descriptors still prefer
     takes_epilogue: bool = False

@@ -24,7 +24,7 @@ from pdlib.cpu.opaque import reorder_transformed
 from pdlib.cpu.reference.array_ops import reference_kernel
 from pdlib.desc.array_ops.base import ArrayOp
 from pdlib.desc.checks import one_of
-from pdlib.desc.dtypes import DTYPES
+from pdlib.desc.dtypes import ONEDNN_TYPES
 from pdlib.desc.primitive_desc import known_kinds
 from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError, UnimplementedError
@@ -91,7 +91,7 @@ def register_implementation(
     *,
     kind: str,
     prop_kinds: Collection[str] = PROP_KINDS,
-    dtypes: Collection[str] = tuple(DTYPES),
+    dtypes: Collection[str] = ONEDNN_TYPES,
 ) -> Registered:
     """Put an implementation of one `kind` at the head of the list, for the passes and source types named.
 
@@ -105,7 +105,7 @@ def register_implementation(
         offer,
         [one_of("kind", kind, known_kinds())],
         [one_of("prop_kinds", prop_kind, PROP_KINDS) for prop_kind in prop_kinds],
-        [one_of("dtypes", dtype, DTYPES) for dtype in dtypes],
+        [one_of("dtypes", dtype, ONEDNN_TYPES) for dtype in dtypes],
         leads_in_plans=True,
     )
     IMPLEMENTATIONS.insert(0, entry)

@@ -33,10 +33,10 @@ class _DTypes(Mapping[str, np.dtype[Any]]):
         return np.dtype(bfloat16)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(ITEMSIZES)
+        return iter(ONEDNN_TYPES)
 
     def __len__(self) -> int:
-        return len(ITEMSIZES)
+        return len(ONEDNN_TYPES)
 
 
 DTYPES = _DTypes()

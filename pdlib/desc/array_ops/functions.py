@@ -26,11 +26,13 @@ class Function:
 
 
 def _erfc(x: Array) -> Array:
-    return np.asarray(np.frompyfunc(math.erfc, 1, 1)(x), np.float64)
+    values: Array = np.asarray(np.frompyfunc(math.erfc, 1, 1)(x), np.float64)
+    return values
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:
-    return np.where(exponent < 0, np.power(base, exponent & 1) * (abs(base) == 1), np.power(base, abs(exponent)))
+    powers: Array = np.power(base, abs(exponent))
+    return np.where((exponent < 0) & (abs(base) != 1), 0, powers)
 
 
 def _power(base: Array, exponent: Array) -> Array:
