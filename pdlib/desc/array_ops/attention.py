@@ -21,7 +21,8 @@ class Attention(ArrayOp):
     `query` is (N, H, L, D), `key` (N, G, S, D), `value` (N, G, S, E) and `dst` (N, H, L, E). Head `h` reads group
     `h // (H / G)`. `mask` broadcasts to (N, H, L, S): a bool one says where to attend, and a float one is added. With
     `is_causal`, query `i` sees the keys up to `i`. A key that is closed, by False, by -inf or by its position, has no
-    effect on that query's weights, whatever it holds. A query with no open key gives zeros.
+    effect on that query's weights, whatever it holds; its value must still be finite. A query with no open key gives
+    zeros.
 
     Training also writes `statistics` (N, H, L, 2) for the backward pass: each query's largest score, or 0 if no key
     is open, and the sum of `exp(score - largest)`.
@@ -65,7 +66,8 @@ class Attention(ArrayOp):
             dy = arrays["diff_dst"][rows].astype(np.float64)
             diff_weights = dy @ arrays["value"][group].T
             diff_scores = self.scale * weights * (diff_weights - (weights * diff_weights).sum(1, keepdims=True))
-            arrays["diff_query"][rows] = diff_scores @ arrays["key"][group]
+            # A closed key must not spread its NaN, and an open one has already spoilt the weights.
+            arrays["diff_query"][rows] = diff_scores @ np.nan_to_num(arrays["key"][group], posinf=0, neginf=0)
             diff_key[group] += diff_scores.T @ arrays["query"][rows]
             diff_value[group] += weights.T @ dy
         arrays["diff_key"][...], arrays["diff_value"][...] = diff_key, diff_value

@@ -1,0 +1,158 @@
+"""The two products from which attention and its gradients are made.
+
+Scores lie transposed, with a row for each key and a lane for each query. So keys are read where they are, and softmax
+never adds across the lanes of a vector.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cache, partial
+
+from pdlib.cpu.codegen.control import as_long_as, loop, when
+from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.target import target
+from pdlib.cpu.codegen.values import Value, minimum, transposed, vector
+from pdlib.cpu.generated.attention.arguments import rounded_up
+from pdlib.cpu.generated.attention.rows import Rows, clamped_rows, load_columns, prefetch_rows
+from pdlib.cpu.generated.tiles import multiply_add, widest_tile, zero_tile
+
+QUERY_BLOCK = 64  # both are multiples of 16
+KEY_BLOCK = 96
+SPARE_ROWS = 8  # that a tile may overshoot
+_BUSY_SUMS = 8  # fewer sums than these wait for each other
+_MOST_STRIDED_ROWS, _MOST_DENSE_ROWS = 8, 12  # of a tile; each strided row takes a register for its address
+
+
+def turned_size(width: int) -> int:
+    """The room that `turn` fills."""
+    return rounded_up(width, target().lanes) * QUERY_BLOCK
+
+
+def turn(rows: Rows, count: Value, width: int, turned: Pointer, factor: Value | None = None) -> None:
+    """Give each of the `width` columns of a block of queries a row of `turned`."""
+    lanes = target().lanes
+    with loop(0, count, lanes) as query:
+        starts = clamped_rows(rows.after(query), count - query, lanes)
+        with loop(0, width, lanes) as column:
+            place = turned + (column * QUERY_BLOCK + query)
+            for number, values in enumerate(transposed([load_columns(start, column, width) for start in starts])):
+                place.store(number * QUERY_BLOCK, values if factor is None else values * factor)
+
+
+def _in_steps(count: Value, sizes: Sequence[int]) -> Iterator[tuple[Value, int]]:
+    """For a `for` loop: cover `count` with the largest steps that fit. Only those of the last size may overshoot."""
+    done = Variable(0)
+    for size in sizes:
+        with as_long_as(partial(lambda least: done.value + least <= count, 1 if size == sizes[-1] else size)):
+            position = done.value
+            yield position, size
+            done.value = position + size
+
+
+def _tile_heights(vectors: int, most: int) -> list[int]:
+    """The rows of the tile that fills the registers, and of the smallest that keeps the processor busy."""
+    rows, widest = widest_tile()
+    tallest = min(rows * widest // vectors, most)
+    return sorted({tallest, min(tallest, -(-_BUSY_SUMS // vectors))}, reverse=True)
+
+
+def dot_products(
+    rows: Rows,
+    count: Value,
+    width: int,
+    turned: Pointer,
+    queries: Value,
+    scores: Pointer,
+    upcoming: Callable[[Value, int], None] | None = None,
+) -> None:
+    """`scores[key, query] = rows[key] @ turned[:, query]`. `upcoming` may prefetch for the keys of each large tile."""
+    lanes, widest = target().lanes, widest_tile()[1]
+
+    def tile(first_key: Value, height: int, first_query: Value, vectors: int) -> None:
+        starts = clamped_rows(rows.after(first_key), count - first_key, height)
+        sums = multiply_add(
+            zero_tile(height, vectors),
+            width,
+            lambda row, k: starts[row][k],
+            lambda k: [(turned + first_query + k * QUERY_BLOCK).load(j * lanes) for j in range(vectors)],
+        )
+        place = scores + (first_key * QUERY_BLOCK + first_query)
+        for row, values in enumerate(sums):
+            for j, value in enumerate(values):
+                place.store(row * QUERY_BLOCK + j * lanes, value)
+
+    for first_vector, vectors in _in_steps((queries + (lanes - 1)) // lanes, [n for n in (4, 2, 1) if n <= widest]):
+        for first_key, height in _in_steps(count, _tile_heights(vectors, _MOST_STRIDED_ROWS)):
+            if vectors == widest:
+                with when(first_vector.eq(0)):
+                    prefetch_rows(rows.after(first_key + height), height, width)
+                    if upcoming:
+                        upcoming(first_key, height)
+            tile(first_key, height, first_vector * lanes, vectors)
+
+
+@cache
+def panel_width(width: int) -> int:
+    """The columns that `add_weighted_rows` takes at a time: as many as suit the registers, with the least padding."""
+    lanes, widest = target().lanes, widest_tile()[1]
+    choices = [widest, widest + 1, *range(widest - 1, 1, -1)] if lanes > 4 else [widest]
+    return lanes if width <= lanes else min((n * lanes for n in choices), key=lambda step: rounded_up(width, step))
+
+
+def padded_width(width: int) -> int:
+    """The stride of the sums that `add_weighted_rows` adds to."""
+    return rounded_up(width, panel_width(width))
+
+
+def clear(sums: Pointer, count: Value, width: int) -> None:
+    """Zero `count` rows of sums."""
+    with loop(0, count) as row:
+        for column in range(0, padded_width(width), target().lanes):
+            (sums + row * padded_width(width)).store(column, vector(0.0))
+
+
+def add_weighted_rows(
+    sums: Pointer,
+    count: Value,
+    weight: Callable[[Value, Value], Value],
+    rows: Rows,
+    terms: Value,
+    width: int,
+    *,
+    panel: Pointer | None = None,
+    kept: Pointer | None = None,
+    nonzero_terms: Callable[[Value], Value] | None = None,
+    adjust: Callable[[Value], Value] = lambda values: values,
+) -> None:
+    """`sums[i] = kept[i] * sums[i] + weight(i, k) * adjust(rows[k])`, over `k` below `terms`, for `i` below `count`.
+
+    Rows that many tiles read are worth copying to a `panel`, where they are aligned and do not evict each other.
+    `nonzero_terms(n)` bounds the terms that count for the first `n` sums.
+    """
+    lanes, step, stride = target().lanes, panel_width(width), padded_width(width)
+    offsets, heights = range(0, step, lanes), _tile_heights(step // lanes, _MOST_DENSE_ROWS)
+
+    def read(k: Value, column: Value) -> list[Value]:
+        return [adjust(load_columns(rows.row(k), column + offset, width, step)) for offset in offsets]
+
+    def tile(first: Value, height: int, column: Value) -> None:
+        products = multiply_add(
+            zero_tile(height, len(offsets)),
+            minimum(terms, nonzero_terms(first + height)) if nonzero_terms else terms,
+            lambda row, k: weight(first + row, k),
+            lambda k: [(panel + k * step).load(offset) for offset in offsets] if panel else read(k, column),
+        )
+        place = sums + (first * stride + column)
+        for row, values in enumerate(products):
+            with when(first + row < count) if row and height == heights[-1] else nullcontext():
+                for offset, value in zip(offsets, values, strict=True):
+                    before = place.load(row * stride + offset)
+                    place.store(row * stride + offset, value + (before * kept[first + row] if kept else before))
+
+    with loop(0, stride, step) as column:
+        if panel:
+            with loop(0, terms) as k:
+                for offset, values in zip(offsets, read(k, column), strict=True):
+                    (panel + k * step).store(offset, values)
+        for first, height in _in_steps(count, heights):
+            tile(first, height, column)
