@@ -1,9 +1,9 @@
 """The innermost step of every generated product: a tile of sums that stays in registers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from pdlib.cpu.codegen.control import loop
-from pdlib.cpu.codegen.memory import Variable
+from pdlib.cpu.codegen.control import in_vectors, loop
+from pdlib.cpu.codegen.memory import Variable, first_lanes
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import Operand, Value, vector
 
@@ -32,3 +32,12 @@ def multiply_add(
             for total, column in zip(row, columns, strict=True):
                 total.value = total.value + factor * column
     return [[total.value for total in row] for row in sums]
+
+
+def in_fewest_vectors(count: Value) -> Iterator[tuple[Value, Value | None]]:
+    """As `in_vectors` from 0. Where masks are free, every vector has one and the body is compiled only once."""
+    if target().name == "avx512":
+        with loop(0, count, target().lanes) as position:
+            yield position, first_lanes(count - position)
+    else:
+        yield from in_vectors(0, count)

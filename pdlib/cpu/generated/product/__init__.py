@@ -1,1 +1,6 @@
-"""Generated product kernels."""
+"""Inner product, matmul and convolution as one product of matrices.
+
+`problem` reads a request as matrices, `blocking` cuts the work up, and `driver` walks the blocks. It calls routines
+that are compiled apart from it: `multiply` for a tile of sums, `finish` for bias and epilogue, and `packing` and
+`windows` for operands that a tile cannot read where they are.
+"""

@@ -1,0 +1,149 @@
+"""Routines that compute one tile of sums. Rows of sums lie `widest_panel()` apart."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+from pdlib.cpu.codegen.control import loop, when
+from pdlib.cpu.codegen.launch import Launch
+from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes, stack_array
+from pdlib.cpu.codegen.routines import bound_arguments
+from pdlib.cpu.codegen.target import target
+from pdlib.cpu.codegen.values import Value, minimum, shuffle, vector
+from pdlib.cpu.generated.product.panels import LINE, tile_height, widest_panel
+from pdlib.cpu.generated.tiles import Tile, multiply_add, zero_tile
+
+BUSY_SUMS = 8  # independent sums that hide the latency of a multiply-add
+MOST_CHAINS = 4
+LOWEST_SHARING_TILE = 4  # lower tiles are alone on their panel, so they prefetch every line of it themselves
+SHARED_PREFETCHES = 2  # in each step of depth
+
+
+class Call(NamedTuple):
+    """What the driver asks for. The tile prefetches from `ahead`, `pace` bytes further with each step of depth."""
+
+    left: Pointer
+    right: Pointer
+    sums: Pointer
+    ahead: Pointer
+    pace: Value
+    height: Value
+    depth: Value
+    columns: Value
+    adds_to_sums: Value
+
+    @classmethod
+    def read(cls, call: Launch) -> Self:
+        """The arguments in a routine."""
+        return cls(call.pointer(), call.pointer(), call.pointer(), call.pointer("u8"), *call.integers(5))
+
+
+def panel_tile(call: Launch, vectors: int) -> None:
+    """Rows of any strides times a panel that is `vectors` wide."""
+    left_row, left_step, right_step = bound_arguments(call).integers(3)
+    tile, lanes = Call.read(call), target().lanes
+    with when(tile.adds_to_sums > 0), loop(0, tile.height * widest_panel(), LINE) as position:
+        tile.sums.prefetch(position)
+    for height in _each_height(tile.height):
+        sums = _panel_sums(tile, [tile.left + row * left_row for row in range(height)], left_step, right_step, vectors)
+        places = [row * widest_panel() + column * lanes for row in range(height) for column in range(vectors)]
+        totals = [Variable(total) for row in sums for total in row]
+        with when(tile.adds_to_sums > 0):
+            for place, total in zip(places, totals, strict=True):
+                total.value = total.value + tile.sums.load(place)
+        for place, total in zip(places, totals, strict=True):
+            tile.sums.store(place, total.value)
+
+
+def _each_height(height: Value) -> Iterator[int]:
+    for known in range(tile_height(), 0, -1):
+        with when(height.eq(known)):
+            yield known
+
+
+def _panel_sums(tile: Call, rows: list[Pointer], left_step: Value, right_step: Value, vectors: int) -> Tile:
+    lanes, lines = target().lanes, -(-vectors * target().lanes // LINE)
+    prefetches = lines if len(rows) < LOWEST_SHARING_TILE else min(lines, SHARED_PREFETCHES)
+    ahead = [tile.ahead + tile.pace * number // prefetches for number in range(prefetches)]
+
+    def panel_row(k: Value) -> list[Value]:
+        for line in ahead:
+            line.prefetch(k * tile.pace, level=2)
+        return [(tile.right + k * right_step).load(column * lanes) for column in range(vectors)]
+
+    chains = min(BUSY_SUMS // (len(rows) * vectors), MOST_CHAINS)
+    if chains < 2:
+        return multiply_add(
+            zero_tile(len(rows), vectors), tile.depth, lambda row, k: rows[row][k * left_step], panel_row
+        )
+
+    # So few sums would wait for each other, so each is split into chains that take the steps of depth in turn.
+    sums = [[[Variable(vector(0.0)) for _ in range(chains)] for _ in range(vectors)] for _ in rows]
+
+    def add_step(k: Value, chain: int) -> None:
+        columns = panel_row(k)
+        for row, totals in zip(rows, sums, strict=True):
+            for total, column in zip(totals, columns, strict=True):
+                total[chain].value = total[chain].value + row[k * left_step] * column
+
+    whole = tile.depth - tile.depth % chains
+    with loop(0, whole, chains) as k:
+        for chain in range(chains):
+            add_step(k + chain, chain)
+    with loop(whole, tile.depth) as k:
+        add_step(k, 0)
+    return [[sum((part.value for part in rest), first.value) for first, *rest in row] for row in sums]
+
+
+def dot_tile(call: Launch) -> None:
+    """Rows times columns, both contiguous in depth. It needs no panel, and pays with a sum across each vector."""
+    left_row, right_column = bound_arguments(call).integers(2)
+    tile, lanes = Call.read(call), target().lanes
+    group, whole = widest_panel() // lanes, tile.depth & -lanes
+    partial = stack_array("f32", tile_height() * group * lanes)
+    with loop(0, tile.columns, group) as first:
+        columns = [tile.right + minimum(first + number, tile.columns - 1) * right_column for number in range(group)]
+        for height in _each_height(tile.height):
+            rows = [tile.left + row * left_row for row in range(height)]
+            for number, dot in enumerate(_dots(rows, columns, whole, group * right_column)):
+                partial.store(number * lanes, dot)
+        with loop(0, tile.height) as row:
+            totals = [Variable(partial.load((row * group + number) * lanes)) for number in range(group)]
+            with when(whole < tile.depth):
+                mask = first_lanes(tile.depth - whole)
+                rest = tile.left.load(row * left_row + whole, mask)
+                for total, column in zip(totals, columns, strict=True):
+                    total.value = total.value + rest * column.load(whole, mask)
+            place, sums = row * widest_panel() + first, Variable(_sum_of_each([total.value for total in totals]))
+            with when(tile.adds_to_sums > 0):
+                sums.value = sums.value + tile.sums.load(place, lanes=group)
+            tile.sums.store(place, sums.value)
+
+
+def _dots(rows: list[Pointer], columns: list[Pointer], depth: Value, next_columns: Value) -> list[Value]:
+    sums = [[Variable(vector(0.0)) for _ in columns] for _ in rows]
+    ahead = [column + next_columns for column in columns]
+    with loop(0, depth, target().lanes) as k:
+        loaded = [column.load(k) for column in columns]
+        for column in ahead if len(rows) < LOWEST_SHARING_TILE else ():
+            column.prefetch(k)
+        for row, totals in zip(rows, sums, strict=True):
+            factor = row.load(k)
+            for total, column_values in zip(totals, loaded, strict=True):
+                total.value = total.value + factor * column_values
+    return [total.value for totals in sums for total in totals]
+
+
+def _sum_of_each(vectors: list[Value]) -> Value:
+    """A short vector with the sum of each one's lanes."""
+    count = len(vectors)
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [_neighbours_added(first, second, 2 * first.lanes) for first, second in pairs]
+    (sums,) = vectors
+    while sums.lanes > count:
+        sums = _neighbours_added(sums, sums, sums.lanes)
+    return sums
+
+
+def _neighbours_added(first: Value, second: Value, lanes: int) -> Value:
+    return shuffle(first, second, range(0, lanes, 2)) + shuffle(first, second, range(1, lanes, 2))
