@@ -4,7 +4,20 @@ import math
 
 import numpy as np
 
-_erf = np.vectorize(math.erf, otypes=[float])
+_erfc = np.vectorize(math.erfc, otypes=[float])
+
+
+def _logistic(x):
+    return np.exp(-np.logaddexp(0, -x))
+
+
+def _normal_cdf(x):
+    return _erfc(-x / math.sqrt(2)) / 2
+
+
+def _cubic(x):
+    return math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)
+
 
 ELTWISE = {
     "relu": lambda x, a, b: np.where(x > 0, x, a * x),
@@ -17,8 +30,8 @@ ELTWISE = {
     "log": lambda x, a, b: np.log(x),
     "round": lambda x, a, b: np.rint(x),
     "mish": lambda x, a, b: x * np.tanh(np.logaddexp(0, x)),
-    "gelu_tanh": lambda x, a, b: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
-    "gelu_erf": lambda x, a, b: x / 2 * (1 + _erf(x / math.sqrt(2))),
+    "gelu_tanh": lambda x, a, b: x * _logistic(_cubic(x)),
+    "gelu_erf": lambda x, a, b: x * _normal_cdf(x),
     "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(np.minimum(x, 0))),
     "linear": lambda x, a, b: a * x + b,
     "soft_relu": lambda x, a, b: np.logaddexp(0, a * x) / a,
@@ -28,6 +41,22 @@ ELTWISE = {
     "hardsigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "hardswish": lambda x, a, b: x * np.clip(a * x + b, 0, 1),
     "pow": lambda x, a, b: a * x**b,
+}
+# The slopes of the smooth functions at their usual alpha, in forms that keep their digits in the tails.
+SLOPES = {
+    "tanh": lambda x: np.cosh(x) ** -2,
+    "logistic": lambda x: _logistic(x) * _logistic(-x),
+    "exp": np.exp,
+    "log": lambda x: 1 / x,
+    "sqrt": lambda x: 0.5 / np.sqrt(x),
+    "elu": lambda x: np.exp(np.minimum(x, 0)),
+    "soft_relu": _logistic,
+    "swish": lambda x: _logistic(x) * (1 + x * _logistic(-x)),
+    "mish": lambda x: np.tanh(np.logaddexp(0, x)) + x * _logistic(x) * np.cosh(np.logaddexp(0, x)) ** -2,
+    "gelu_erf": lambda x: _normal_cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi),
+    "gelu_tanh": lambda x: (
+        _logistic(_cubic(x)) * (1 + _logistic(-_cubic(x)) * (3 * _cubic(x) - 2 * math.sqrt(8 / math.pi) * x))
+    ),
 }
 BINARY = {
     "add": np.add,

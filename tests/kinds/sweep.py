@@ -1,4 +1,7 @@
-"""A random request of some kind for each seed. A long run: `python -m tests.kinds.sweep FIRST COUNT [large]`."""
+"""A random request of some kind for each seed. A long run: `python -m tests.kinds.sweep FIRST COUNT [SIZE]`.
+
+SIZE is "large" for the layers of real networks, or "long" for sums of up to millions of awkward terms.
+"""
 
 from functools import cache, partial
 
@@ -6,7 +9,7 @@ import numpy as np
 
 import pdlib
 from tests.core import isolation
-from tests.kinds import cases, harness
+from tests.kinds import cases, harness, long_sums
 from tests.kinds.cases import pick
 
 INT8_KINDS = [cases.pooling, cases.binary, cases.resampling, cases.shuffle, cases.concat, cases.weighted_sum]
@@ -18,6 +21,10 @@ def product_types():
 
 
 def check_seed(seed, size="small"):
+    if size == "long":
+        with isolation.seeded_threads(seed):
+            long_sums.check_seed(seed)
+        return
     rng = (cases.LargeSizes if size == "large" else np.random.Generator)(np.random.PCG64(seed))
     draw = cases.KINDS[seed % len(cases.KINDS)]
     case, layout, backward_seed = draw(rng), pick(rng, "any", *harness.LAYOUTS), pick(rng, seed, seed, 0, 2)

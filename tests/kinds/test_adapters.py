@@ -1,4 +1,4 @@
-"""The adapters that plans ask for: each is forced, on strided views, and has to leave the gaps alone."""
+"""Each adapter is forced. Those that plans ask for run on strided views, and have to leave the gaps alone."""
 
 import numpy as np
 import pytest
@@ -59,6 +59,15 @@ def test_plans_get_a_kernel_that_takes_strided_views(rng, draw):
     request = case.describe(inputs, prop_kind="forward_inference").request
     request = request.with_mds({name: with_gaps(md.shape) for name, md in request.mds.items()})
     assert_close(planned(request, inputs)["dst"], case.expected(inputs)["dst"])
+
+
+@pytest.mark.parametrize("draw", [cases.eltwise, cases.binary, cases.reduction, cases.weighted_sum, cases.lrn])
+def test_descriptors_list_a_kernel_of_expressions(rng, draw):
+    case = draw(rng)
+    inputs = harness.draw_inputs(rng, case)
+    pd = case.describe(inputs)
+    (own,) = (other for other in [pd, *pd.alternatives()] if other.impl == f"pdlib:{pd.kind}")
+    assert_close(run(own.choice, inputs)["dst"], case.expected(inputs)["dst"])
 
 
 def test_a_fused_relu_keeps_nan_and_tells_the_backward_pass(rng):

@@ -72,9 +72,9 @@ def _binary(
 
 
 def sum_kernel(request: Request, op: Sum) -> Kernel:
-    """All sources in one pass, in code for this CPU, which oneDNN's sum lacks."""
-    if op.count > _MOST_SUMMED_SOURCES or any(md.blocks for md in request.mds.values()):
-        raise UnimplementedError(f"it covers only up to {_MOST_SUMMED_SOURCES} sources, in plain layouts")
+    """All sources in one pass."""
+    if op.count > _MOST_SUMMED_SOURCES:
+        raise UnimplementedError(f"it covers only up to {_MOST_SUMMED_SOURCES} sources")
     recipe = Recipe(request, takes_strides=True)
     compute(recipe, _weighted_sum, op.scales, *arguments(recipe))
     return recipe.kernel()

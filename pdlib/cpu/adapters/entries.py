@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pdlib.cpu.adapters import copies, element_wise, epilogues, reductions, rewrites
+from pdlib.cpu.adapters.bias_gradient import separate_bias_gradient
 from pdlib.cpu.adapters.deconvolution import long_deconvolution_kernel
 from pdlib.cpu.adapters.lrn import lrn_kernel
 from pdlib.cpu.adapters.normalization import normalization_kernel
@@ -59,7 +60,6 @@ _NORMALIZATIONS = ("batch_normalization", "group_normalization", "layer_normaliz
 
 BEFORE_ONEDNN = [
     Implementation("transpose", shuffle_kernel, ["shuffle"]),
-    _by_expressions(element_wise.sum_kernel, "sum"),
     _by_expressions(copies.reorder_kernel, "reorder", leads=True),
     Implementation("tall", _fallback(rewrites.tall_inner_product), ["inner_product"], ["forward_inference"], ["f32"]),
 ]
@@ -71,10 +71,12 @@ AFTER_ONEDNN = [
     _by_expressions(element_wise.prelu_kernel, "prelu", leads=True),
     _by_expressions(copies.concat_kernel, "concat", leads=True),
     _by_expressions(copies.assemble_kernel, "assemble", leads=True),
+    _by_expressions(element_wise.sum_kernel, "sum"),
     _by_expressions(element_wise.binary_kernel, "binary"),
     _by_expressions(element_wise.eltwise_kernel, "eltwise"),
     _by_expressions(reductions.reduction_kernel, "reduction"),
     _by_expressions(lrn_kernel, "lrn"),
+    Implementation("bias", separate_bias_gradient, _PRODUCTS, ["backward_weights"]),
     Implementation("zeros", long_deconvolution_kernel, ["deconvolution"]),
     Implementation("matmul", _fallback(rewrites.inner_product_as_matmul), ["inner_product"], FORWARD),
     Implementation("bias", _fallback(rewrites.bias_as_post_op), ["matmul"]),
