@@ -65,6 +65,10 @@ class Launch:
         """The next argument, a place."""
         return as_pointer(kind, self.integer())
 
+    def rest(self) -> Pointer:
+        """The arguments that are left, for a table whose length changes from call to call."""
+        return self.words + (self._read + 1)
+
     def share(self, count: Operand) -> tuple[Value, Value]:
         """Where this thread's part of `count` items starts and stops."""
         count = as_value(count)

@@ -238,3 +238,8 @@ def intrinsic(name: str, *operands: Operand) -> Value:
     """One of LLVM's functions whose arguments and result have one type, such as "sqrt", "floor" or "copysign"."""
     first, *others = alike(*operands)
     return call(f"llvm.{name}.{suffix(first.kind, first.lanes)}", (first.kind, first.lanes), first, *others)
+
+
+def rounded(value: Value) -> Value:
+    """`value` as it would be stored: a product no longer fuses with the sum that uses it."""
+    return intrinsic("arithmetic.fence", value) if value.is_float else value
