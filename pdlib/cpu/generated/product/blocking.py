@@ -13,6 +13,7 @@ WIDEST_ALIASING = 2048  # rows a multiple of a power of two apart take as much o
 ROWS_THAT_HIDE_LOADING = 32  # fewer rows wait for weights that come from beyond L2
 MOST_RESIDENT_WEIGHTS = 32 * 1024  # so many f32 are taken to be in every core's L2
 SHARED_ROW_COST = 8  # what a row costs, in columns, if several cores read it
+SCRATCH_GAP = 1024  # f32 between the scratch of two threads, so that neither prefetches lines that the other writes
 
 Number = TypeVar("Number")
 

@@ -13,7 +13,6 @@ from pdlib.cpu.codegen.routines import Routine, bound_arguments
 from pdlib.cpu.codegen.values import Value, lane_numbers, vector
 from pdlib.cpu.generated.casts import stored_kind
 from pdlib.cpu.generated.formulas import evaluate, is_supported
-from pdlib.cpu.generated.product.panels import TALLEST_TILE
 from pdlib.cpu.generated.tiles import in_fewest_vectors
 from pdlib.cpu.kernel import Places
 from pdlib.cpu.runtime.program import Ref
@@ -25,7 +24,6 @@ from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
 
 BATCH_AXES = 3
-PREFETCHED_ROWS = TALLEST_TILE  # how far ahead dst and the operands are asked for
 
 
 class Strided(NamedTuple):
@@ -121,7 +119,7 @@ class _Rows:
 
     def prefetch(self, row: Value, column: Value) -> None:
         if self._spacing == 1:
-            self.at(row + PREFETCHED_ROWS, column).prefetch()
+            self.at(row, column).prefetch()
 
 
 def finish_rows(call: Launch, term: Term, forms: tuple[tuple[str, int], ...], has_bias: bool) -> None:
@@ -136,7 +134,7 @@ def finish_rows(call: Launch, term: Term, forms: tuple[tuple[str, int], ...], ha
         sources = [total + bias.load(row, column, mask) if bias else total]
         sources += [operand.load(row, column, mask) for operand in operands]
         for tensor in (dst, *operands):
-            tensor.prefetch(row, column)
+            tensor.prefetch(row + height, column)  # what the next call will want
         dst.at(row, column).store(0, evaluate([term], lambda leaf: sources[leaf.value])[0], mask)
 
     for column, mask in in_fewest_vectors(columns):

@@ -7,7 +7,7 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.routines import Routine, add_calling
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.generated.product.bias_gradient import sum_columns
-from pdlib.cpu.generated.product.blocking import Blocking, blocking_for
+from pdlib.cpu.generated.product.blocking import SCRATCH_GAP, Blocking, blocking_for
 from pdlib.cpu.generated.product.driver import Layout, multiply
 from pdlib.cpu.generated.product.finish import expect_f32, with_adjacent
 from pdlib.cpu.generated.product.multiply import dot_tile, panel_tile
@@ -24,7 +24,6 @@ from pdlib.errors import UnimplementedError
 
 A_WEIGHT = 4  # what loading a weight costs, in multiply-adds
 A_RESULT = 16  # and finishing a result
-SCRATCH_GAP = 1024  # f32 between the scratch of two threads, so that neither prefetches lines that the other writes
 
 # For plain right operands.
 LARGEST_PLAIN_PRODUCT = 2**28  # multiply-adds in one product of a batch; oneDNN's gemm packs better beyond it
