@@ -23,6 +23,7 @@ import uuid
 import warnings
 import weakref
 
+import attrs
 import numpy as np
 import pytest
 
@@ -390,6 +391,14 @@ def test_a_library_layer_is_guarded_by_the_names_in_its_methods():
     assert not watch.check()
     layer.child.size = 2
     assert watch.is_stale
+
+
+def test_the_code_that_attrs_generates_for_a_library_needs_no_check():
+    scope = {"__name__": "pdlib.errors", "attrs": attrs, "functools": functools}
+    exec("@attrs.frozen\nclass Kind:\n @functools.cached_property\n def size(self): return 1", scope)
+    exec("def size(): return Kind().size", scope)
+    result, watch = watched(scope["size"])
+    assert (result, watch.check) == (1, None)
 
 
 def test_closures_and_defaults():

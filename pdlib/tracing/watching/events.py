@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from pdlib.errors import TraceError
 from pdlib.tracing.watching.observed import method_codes, this_thread
-from pdlib.tracing.watching.origins import is_library
+from pdlib.tracing.watching.origins import home_of, is_library
 from pdlib.tracing.watching.refusals import RANDOM_FUNCTIONS
 
 P = ParamSpec("P")
@@ -31,7 +31,7 @@ _library_codes: list[CodeType] = []  # keeps those ids in use
 
 
 def _role(frame: FrameType) -> Role | None:
-    code, module = frame.f_code, frame.f_globals.get("__name__")
+    code, module = frame.f_code, home_of(frame.f_code, frame.f_globals)
     if id(code) not in _library_roles:
         if not is_library(module):
             return Role.USER

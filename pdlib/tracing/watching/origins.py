@@ -4,7 +4,7 @@ import functools
 import linecache
 import os
 import sys
-from types import FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, TypeGuard
 
 _PACKAGES = {"pdlib", "numpy", "attr", "attrs", "cffi", "_cffi_backend", "llvmlite", "ml_dtypes", "tqdm"}
@@ -34,6 +34,11 @@ def is_quiet(module: object) -> bool:
     return package_of(module) in _REPORTERS or package_of(module) in _IMPORTERS
 
 
+def home_of(code: CodeType, scope: dict[str, Any]) -> str | None:
+    """The name of the module that code with these globals belongs to."""
+    return "attrs" if code.co_filename.startswith("<attrs generated getattr") else scope.get("__name__")
+
+
 def is_user_class(cls: type) -> bool:
     """Whether the user defined the class."""
     return not is_library(str(cls.__module__))
@@ -41,7 +46,7 @@ def is_user_class(cls: type) -> bool:
 
 def is_user_function(value: object) -> TypeGuard[FunctionType]:
     """Whether calling `value` starts a frame of the user's code."""
-    return type(value) is FunctionType and not is_library(value.__globals__.get("__name__"))
+    return type(value) is FunctionType and not is_library(home_of(value.__code__, value.__globals__))
 
 
 def is_import(name: str, value: Any) -> bool:
@@ -57,7 +62,7 @@ def is_import(name: str, value: Any) -> bool:
 def user_line() -> str:
     """`file:line: source` of the innermost frame outside pdlib, NumPy and the standard library, or ""."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and is_library(frame.f_globals.get("__name__")):
+    while frame is not None and is_library(home_of(frame.f_code, frame.f_globals)):
         frame = frame.f_back
     return "" if frame is None else quote(frame, frame.f_lineno)
 
