@@ -46,7 +46,7 @@ def run(kernel, inputs):
 
 def planned(request, inputs):
     kernel = fastest(request)
-    assert kernel.name == f"pdlib:{request.kind}"
+    assert kernel.name.startswith(f"pdlib:{request.kind}")
     return run(kernel, inputs)
 
 
@@ -68,6 +68,17 @@ def test_descriptors_list_a_kernel_of_expressions(rng, draw):
     pd = case.describe(inputs)
     (own,) = (other for other in [pd, *pd.alternatives()] if other.impl == f"pdlib:{pd.kind}")
     assert_close(run(own.choice, inputs)["dst"], case.expected(inputs)["dst"])
+
+
+@pytest.mark.parametrize("use_global_stats", [False, True])
+def test_group_norm_with_the_channels_innermost(rng, use_global_stats):
+    inputs = {"src": (2, 12, 5, 7), "scale": (12,), "shift": (12,)}
+    inputs |= dict.fromkeys(("mean", "variance") if use_global_stats else (), (2, 4))
+    options = {"groups": 4, "epsilon": 1e-5, "use_global_stats": use_global_stats}
+    case = cases.Case("GroupNorm", reference.group_norm, inputs, options, ("variance",))
+    pd = case.describe(inputs | {"src": with_gaps(inputs["src"])})
+    assert "pdlib:group_normalization:by_channel" in [kernel.impl for kernel in [pd, *pd.alternatives()]]
+    harness.check(rng, case, "channels_last")
 
 
 def test_a_fused_relu_keeps_nan_and_tells_the_backward_pass(rng):

@@ -8,6 +8,7 @@ from typing import Any
 from pdlib.cpu.adapters import copies, element_wise, epilogues, reductions, rewrites
 from pdlib.cpu.adapters.bias_gradient import separate_bias_gradient
 from pdlib.cpu.adapters.deconvolution import long_deconvolution_kernel
+from pdlib.cpu.adapters.group_norm import channels_last_group_norm
 from pdlib.cpu.adapters.lrn import lrn_kernel
 from pdlib.cpu.adapters.normalization import normalization_kernel
 from pdlib.cpu.adapters.shuffle import shuffle_kernel
@@ -65,6 +66,7 @@ BEFORE_ONEDNN = [
 ]
 # These serve descriptors where oneDNN declines or is slow.
 AFTER_ONEDNN = [
+    _by_expressions(channels_last_group_norm, "group_normalization", leads=True),
     _by_expressions(normalization_kernel, *_NORMALIZATIONS, leads=True),
     _by_expressions(reductions.softmax_kernel, "softmax", leads=True),
     _by_expressions(reductions.image_average_kernel, "pooling", leads=True),

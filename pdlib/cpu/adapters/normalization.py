@@ -20,27 +20,34 @@ _STATISTICS = ("mean", "variance")
 def normalization_kernel(request: Request, op: Normalization) -> Kernel:
     """Both passes."""
     recipe = Recipe(request, takes_strides=True)
-    reads, writes = arguments(recipe)
+    reads, writes = aligned_arguments(recipe, op)
+    statistics_axes, scale_axes = summed_axes(op, reads["src"].md.ndim)
+    if variance := reads.pop("variance", None):
+        # A step of its own takes each root once, in whatever order the next steps meet them.
+        reads["factor"] = recipe.temporary(variance.md if variance.md.is_dense else variance.md.plain())
+        compute(recipe, factor_terms, op.epsilon, {"variance": variance}, {"factor": reads["factor"]})
+    if request.is_fwd:
+        compute(recipe, forward_terms, op, reads, writes, () if op.use_global_stats else statistics_axes)
+    elif statistics_axes == scale_axes:
+        compute(recipe, backward_terms, op, reads, writes, statistics_axes)
+    else:
+        diff_src = writes.pop("diff_src")  # last, because it may overwrite diff_dst
+        if writes:
+            compute(recipe, backward_terms, op, reads, writes, scale_axes)
+        compute(
+            recipe, backward_terms, op, reads, {"diff_src": diff_src}, () if op.use_global_stats else statistics_axes
+        )
+    return recipe.kernel()
+
+
+def aligned_arguments(recipe: Recipe, op: Normalization) -> tuple[dict[str, Placed], dict[str, Placed]]:
+    """The tensors that the pass reads and those that it writes, with axes that broadcast to one another."""
+    request, (reads, writes) = recipe.request, arguments(recipe)
     if _has_relu(op) and request.prop_kind != "forward_inference":
         (writes if request.is_fwd else reads)["is_open"] = _relu_mask(recipe)
     ndim = request.mds["src"].ndim + isinstance(op, GroupNorm)
     reads, writes = ({name: _aligned(op, name, side[name], ndim) for name in side} for side in (reads, writes))
-    statistics_axes, scale_axes = _summed_axes(op, ndim)
-
-    if variance := reads.pop("variance", None):
-        # A step of its own takes each root once, in whatever order the next steps meet them.
-        reads["factor"] = recipe.temporary(variance.md if variance.md.is_dense else variance.md.plain())
-        compute(recipe, _factor, op.epsilon, {"variance": variance}, {"factor": reads["factor"]})
-    if request.is_fwd:
-        compute(recipe, _forward, op, reads, writes, () if op.use_global_stats else statistics_axes)
-    elif statistics_axes == scale_axes:
-        compute(recipe, _backward, op, reads, writes, statistics_axes)
-    else:
-        diff_src = writes.pop("diff_src")  # last, because it may overwrite diff_dst
-        if writes:
-            compute(recipe, _backward, op, reads, writes, scale_axes)
-        compute(recipe, _backward, op, reads, {"diff_src": diff_src}, () if op.use_global_stats else statistics_axes)
-    return recipe.kernel()
+    return reads, writes
 
 
 def _has_relu(op: Normalization) -> bool:
@@ -58,7 +65,7 @@ def _relu_mask(recipe: Recipe) -> Placed:
     return recipe.argument("workspace", workspace)._replace(md=mask)
 
 
-def _summed_axes(op: Normalization, ndim: int) -> tuple[Shape, Shape]:
+def summed_axes(op: Normalization, ndim: int) -> tuple[Shape, Shape]:
     """The axes along which the statistics are shared, and those along which the scale is."""
     if isinstance(op, LayerNorm):
         return (ndim - 1,), tuple(range(ndim - 1))
@@ -85,11 +92,12 @@ def _grouped(tensor: Placed, axis: int, groups: int) -> Placed:
     return tensor.part(0, tuple(shape), tuple(strides))
 
 
-def _factor(epsilon: float, variance: Term) -> Terms:
+def factor_terms(epsilon: float, variance: Term) -> Terms:
+    """What divides by the deviation."""
     return {"factor": 1 / call("sqrt", variance + epsilon)}
 
 
-def _forward(
+def forward_terms(
     op: Normalization,
     src: Term,
     scale: Term | None = None,
@@ -97,16 +105,17 @@ def _forward(
     mean: Term | None = None,
     factor: Term | None = None,
 ) -> Terms:
+    """The forward pass, which takes the statistics of `src` unless they are given."""
     mean = mean or call("mean", src)
     centred = src - mean
     variance = call("mean", centred * centred)
-    dst = centred * (factor or _factor(op.epsilon, variance)["factor"])
+    dst = centred * (factor or factor_terms(op.epsilon, variance)["factor"])
     dst = dst * scale if scale else dst
     dst = dst + shift if shift else dst
     return {"dst": call("relu", dst) if _has_relu(op) else dst, "mean": mean, "variance": variance, "is_open": dst > 0}
 
 
-def _backward(
+def backward_terms(
     op: Normalization,
     src: Term,
     diff_dst: Term,
@@ -114,14 +123,18 @@ def _backward(
     factor: Term,
     scale: Term | None = None,
     is_open: Term | None = None,
+    level: Term | None = None,
+    tilt: Term | None = None,
 ) -> Terms:
+    """The backward pass. `level` and `tilt` are the parts of the slope that only move the mean and the variance."""
     normalized = (src - mean) * factor
     diff_dst = where(is_open > 0, diff_dst, 0) if is_open else diff_dst
     slope = diff_dst * scale if scale else diff_dst
-    if not op.use_global_stats:
-        slope = slope - call("mean", slope) - normalized * call("mean", slope * normalized)
+    level, tilt = level or call("mean", slope), tilt or call("mean", slope * normalized)
     return {
-        "diff_src": slope * factor,
+        "diff_src": (slope if op.use_global_stats else slope - level - normalized * tilt) * factor,
+        "level": level,
+        "tilt": tilt,
         "diff_scale": call("sum", diff_dst * normalized),
         "diff_shift": call("sum", diff_dst),
     }
