@@ -13,7 +13,7 @@ from pdlib.cpu.runtime.threads import using_threads
 from pdlib.desc.kinds.pooling import ALGORITHMS, Pooling
 from pdlib.desc.request import backward_request, forward_request
 from pdlib.desc.window import Window
-from tests.generated.forcing import run_fenced
+from tests.generated.support import THREAD_COUNTS, run_guarded
 from tests.support import assert_close, normal
 
 LOWEST = np.finfo(np.float32).min
@@ -55,7 +55,7 @@ def with_gaps(shape):
 
 def infer(op, src):
     request = forward_request(op, "forward_inference", {"src": MemoryDesc(src.shape, src.dtype)})
-    return run_fenced(pooling_kernel(request), {"src": src}, at_end=True)["dst"]
+    return run_guarded(pooling_kernel(request), {"src": src})["dst"]
 
 
 def check_both_passes(rng, op, src, threads=1, layout=MemoryDesc):
@@ -66,10 +66,10 @@ def check_both_passes(rng, op, src, threads=1, layout=MemoryDesc):
         forward = pooling_kernel(request)
         backward = pooling_kernel(backward_request(request, forward, "backward", {f"diff_{n}": pins[n] for n in pins}))
     assert all(md.is_any or md == forward.mds[name] for name, md in pins.items())
-    for at_end in (False, True):
-        outputs = run_fenced(forward, {"src": src}, at_end)
-        assert_close(outputs.pop("dst"), expected[0])
-        assert_close(run_fenced(backward, {"diff_dst": diff_dst, **outputs}, at_end)["diff_src"], expected[1])
+    outputs = run_guarded(forward, {"src": src})
+    assert_close(outputs["dst"], expected[0])
+    workspace = {name: outputs[name] for name in outputs.keys() & {"workspace"}}
+    assert_close(run_guarded(backward, {"diff_dst": diff_dst, **workspace})["diff_src"], expected[1])
     assert_close(infer(op, src), expected[0])
 
 
@@ -86,7 +86,7 @@ def test_random_windows(rng, seed):
     shape = (int(rng.integers(1, 4)), int(rng.choice([1, 3, 16, 21, 64, 85])), *sizes)
     op = pooling(shape, str(rng.choice(ALGORITHMS)), kernel, strides, dilations, padding, rng.random() < 0.5)
     layout = with_gaps if rng.random() < 0.4 else MemoryDesc
-    check_both_passes(rng, op, normal(rng, *shape), int(rng.choice([1, 2, 3, 7])), layout)
+    check_both_passes(rng, op, normal(rng, *shape), int(rng.choice(THREAD_COUNTS)), layout)
 
 
 @pytest.mark.parametrize("kernel", [(2, 2), (3, 3), (2, 3)])

@@ -70,7 +70,7 @@ def random_problem(rng, cells=tuple(GATES), tensors=EVERYTHING, is_large=False):
     direction, layers = ("left2right", 1) if "augru" in cell else (pick("left2right", *DIRECTIONS), pick(1, 1, 2, 3))
     C, H, P = (pick(1, 1, 2, 7, 16, 32, 33, 64, 200) for _ in range(3))
     H = min(pick(H, H, C), 70)
-    activation = pick("tanh", "logistic") if cell == "vanilla_rnn" else None
+    activation = pick("tanh", "logistic", "relu") if cell == "vanilla_rnn" else None
     present = [name for name in tensors if rng.random() < 0.6]
     T, N = pick(1, 1, 2, 3, 5), pick(1, 1, 2, 5, 16, 17, 130)
     if is_large:
@@ -100,7 +100,7 @@ def check_forward(task, pd, tolerance=2e-5):
 
 def assert_near(actual, expected, tolerance, name):
     """Like `assert_close`, but never relative to less than 1: a lone value near 0 is a sum of larger ones."""
-    assert_close(actual, expected, tolerance / np.clip(np.abs(expected).max(initial=0), 1e-9, 1), name)
+    assert_close(actual, expected, tolerance / np.clip(np.nanmax(np.abs(expected), initial=0), 1e-9, 1), name)
 
 
 def output_gradients(rng, fwd):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pdlib
-from pdlib.cpu.adapters import rnn_chunks
+from pdlib.cpu.onednn.rnn import chunks
 from pdlib.cpu.runtime.program import Buffer, Program, Ref
 from tests.core.isolation import seeded_threads
 from tests.rnn import problems
@@ -205,8 +205,8 @@ def test_weights_packed_after_the_thread_count_changed(rng, created, packed):
 @pytest.mark.parametrize("steps", [6, 11])
 @pytest.mark.parametrize("tensors", [(), EVERYTHING])
 def test_long_inference_in_chunks(rng, monkeypatch, cell, steps, tensors):
-    monkeypatch.setattr(rnn_chunks, "_CHUNK_ELEMENTS", 0)
-    monkeypatch.setattr(rnn_chunks, "_FEWEST_STEPS", 3)
+    monkeypatch.setattr(chunks, "_CHUNK_ELEMENTS", 0)
+    monkeypatch.setattr(chunks, "_FEWEST_STEPS", 3)
     for direction, layers in [("left2right", 1)] if "augru" in cell else [("left2right", 2), ("right2left", 1)]:
         task = problem(rng, cell, direction, tensors, T=steps, N=17, L=layers)
         check_forward(task, task.pd("forward_inference", **random_pins(rng, task)))

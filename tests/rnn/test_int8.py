@@ -3,7 +3,7 @@ import pytest
 
 import pdlib
 from pdlib import ArgumentError, DTypeError, LayoutError, MemoryDesc, ShapeError
-from pdlib.cpu.adapters import rnn_chunks
+from pdlib.cpu.onednn.rnn import chunks
 from pdlib.cpu.runtime.program import Buffer, Program, Ref
 from pdlib.desc.rnn_quantization import RnnQuantization
 from tests.core.isolation import seeded_threads
@@ -112,8 +112,8 @@ def test_packed_weights_bind_and_serve_other_batch_sizes(rng, cell):
 def test_chunks_change_nothing(rng, monkeypatch, cell, u8_state):
     task = problem(rng, cell, T=11, L=2)
     pd, inputs = quantized(task, u8_state=u8_state)
-    monkeypatch.setattr(rnn_chunks, "_CHUNK_ELEMENTS", 0)
-    monkeypatch.setattr(rnn_chunks, "_FEWEST_STEPS", 3)
+    monkeypatch.setattr(chunks, "_CHUNK_ELEMENTS", 0)
+    monkeypatch.setattr(chunks, "_FEWEST_STEPS", 3)
     results = quantized(task, u8_state=u8_state)[0].create_primitive().execute(**inputs)
     for name, whole in pd.create_primitive().execute(**inputs).items():
         assert_close(results[name], whole, name=name)

@@ -94,7 +94,7 @@ DECLINED = [
         when="an average in ceil mode that counts the padding",
         condition=lambda request: cast(Pooling, request.op).has_partial_divisor(tensor(request, "src").shape[2:]),
         reason="it has no ceil mode, and would count the padding that ceil mode adds",
-        remedy="averages over the input and corrects the divisor",
+        remedy="runs a kernel of its own",
         is_limit=True,
     ),
     Fault(

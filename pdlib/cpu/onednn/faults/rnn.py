@@ -87,8 +87,17 @@ SHORT_SCRATCH = Fault(
     reason="its list of blocks for each thread takes twice the scratch that it asks for",
     remedy="adds spare scratch",
 )
+LOST_NAN = Fault(
+    kinds=_RNN,
+    when="the relu cell",
+    condition=lambda request: _op(request).cell == "vanilla_rnn" and _op(request).activation == "relu",
+    reason="its relu turns NaN into 0",
+    remedy="runs a kernel of its own",
+    is_limit=True,
+)
 
 WORKAROUNDS = [
+    LOST_NAN,
     SPOILED_WORKSPACE,
     SHARED_STATES,
     SATURATED_SUM,

@@ -32,6 +32,10 @@ def rnn_kernels(request: Request) -> Iterator[Kernel]:
     """The kernels for an RNN request. Where one has another layout than the request pins, the engine reorders."""
     if reason := faults.request_fault(request):
         raise UnimplementedError(reason)
+    if rnn_faults.LOST_NAN.applies(request):
+        raise UnimplementedError(rnn_faults.LOST_NAN.reason)
+    if request.hint and cast(Kernel, request.hint).native is None:
+        raise UnimplementedError("another implementation wrote the workspace")
     return with_every_tensor(request, lambda full: in_chunks(full, _sound_kernels))
 
 
