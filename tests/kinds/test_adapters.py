@@ -156,7 +156,7 @@ EPILOGUES = {
     "inverse": (1 / call("relu", X), False),
     "chain": (call("leaky_relu", FIRST + X * 0.5 - 2, 0.1) * SECOND, True),
     "residual": (call("relu", X + FIRST) - SECOND, True),
-    **{name: (call(name, X), True) for name in ("relu", "sigmoid", "tanh", "silu", "hardswish")},
+    **{name: (call(name, X), name != "sigmoid") for name in ("relu", "sigmoid", "tanh", "silu", "hardswish")},
     "gelu": (call("gelu", X + FIRST) * SECOND, False),
     "reflected": (FIRST - X + SECOND, False),
     "twice": ((X + FIRST) * FIRST + SECOND, False),

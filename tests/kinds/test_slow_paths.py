@@ -56,6 +56,8 @@ def test_known_slow_paths_are_avoided(describe):
 
 def test_a_pin_that_reaches_only_a_slow_kernel_warns():
     with pytest.warns(pdlib.PerformanceWarning, match="Use 'any', or "):
-        pdlib.ConvolutionFwdPD(MemoryDesc(IMAGE, "f32", "nhwc"), (32, 32, 1, 1), dst=MemoryDesc(IMAGE, "f32", "nchw"))
+        pdlib.ConvolutionFwdPD(
+            MemoryDesc(IMAGE, "f32", "nhwc"), (32, 16, 1, 1), groups=2, dst=MemoryDesc(IMAGE, "f32", "nchw")
+        )
     with pytest.warns(pdlib.PerformanceWarning, match="Use 'any', or src in "):
         pdlib.PoolingFwdPD(MemoryDesc(IMAGE, "f32", "whcn"), kernel=3)

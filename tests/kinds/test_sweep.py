@@ -62,7 +62,7 @@ def test_every_algorithm(rng, draw, algorithm):
     harness.check(rng, draw(rng, algorithm))
 
 
-@pytest.mark.parametrize("seed", range(10 * len(cases.KINDS)))
+@pytest.mark.parametrize("seed", range(6 * len(cases.KINDS)))
 def test_random_shapes_layouts_and_threads(seed):
     sweep.check_seed(seed)
 

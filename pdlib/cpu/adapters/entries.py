@@ -62,6 +62,7 @@ _NORMALIZATIONS = ("batch_normalization", "group_normalization", "layer_normaliz
 BEFORE_ONEDNN = [
     Implementation("transpose", shuffle_kernel, ["shuffle"]),
     _by_expressions(copies.reorder_kernel, "reorder", leads=True),
+    Implementation("bias", separate_bias_gradient, _PRODUCTS, ["backward_weights"]),
     Implementation("tall", _fallback(rewrites.tall_inner_product), ["inner_product"], ["forward_inference"], ["f32"]),
 ]
 # These serve descriptors where oneDNN declines or is slow.
@@ -78,7 +79,6 @@ AFTER_ONEDNN = [
     _by_expressions(element_wise.eltwise_kernel, "eltwise"),
     _by_expressions(reductions.reduction_kernel, "reduction"),
     _by_expressions(lrn_kernel, "lrn"),
-    Implementation("bias", separate_bias_gradient, _PRODUCTS, ["backward_weights"]),
     Implementation("zeros", long_deconvolution_kernel, ["deconvolution"]),
     Implementation("matmul", _fallback(rewrites.inner_product_as_matmul), ["inner_product"], FORWARD),
     Implementation("bias", _fallback(rewrites.bias_as_post_op), ["matmul"]),

@@ -18,11 +18,10 @@ from pdlib.errors import UnimplementedError
 
 _Link = post_ops.Eltwise | tuple[str, str]  # a function, or a binary algorithm with the name of its operand
 
-# The functions whose post-ops keep NaN and a small relative error.
+# The functions whose post-ops keep NaN and a small relative error. The sigmoid of some kernels turns NaN into 0.
 _SOUND_POST_OPS = {
     # oneDNN's relu turns NaN into 0. Its elu keeps NaN but gives -0, which adding 0 mends.
     "relu": (post_ops.NAN_KEEPING_RELU, post_ops.Eltwise("linear", 1, 0)),
-    "sigmoid": (post_ops.Eltwise("logistic"),),
     "tanh": (post_ops.Eltwise("tanh"),),
     "silu": (post_ops.Eltwise("swish"),),
     "hardswish": (post_ops.Eltwise("hardswish"),),
