@@ -1,26 +1,37 @@
-"""The entry of the implementation list, for the forward and the backward-data pass."""
+"""The entry of the implementation list."""
 
+import math
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 
-import numpy as np
-from attrs import evolve
-
-from pdlib.cpu.adapters.arithmetic import Step, chain
-from pdlib.cpu.generated.winograd.blocks import Block, blocks
-from pdlib.cpu.generated.winograd.cost import Problem, beats_direct, tiles_by_cost
-from pdlib.cpu.generated.winograd.pipeline import Pipeline
-from pdlib.cpu.generated.winograd.weights import WinogradWeights
-from pdlib.cpu.kernel import Kernel, Places, choose, inference_kernel
-from pdlib.cpu.recipe import Recipe, Value
-from pdlib.cpu.runtime.program import Program, Runner
-from pdlib.cpu.runtime.threads import get_num_threads, using_threads
-from pdlib.desc import post_ops
+from pdlib.cpu.generated.product.finish import finish_of, with_adjacent
+from pdlib.cpu.generated.winograd.convolve import emit_convolution
+from pdlib.cpu.generated.winograd.cost import (
+    Method,
+    Problem,
+    Schedule,
+    beats_direct,
+    cheapest,
+    gradient_schedule,
+    in_order_of_choice,
+    methods_for,
+)
+from pdlib.cpu.generated.winograd.gradient import emit_gradient
+from pdlib.cpu.generated.winograd.transforms import POINTS
+from pdlib.cpu.generated.winograd.weights import TAPS, WinogradWeights, blocked_md
+from pdlib.cpu.kernel import Kernel
+from pdlib.cpu.runtime.threads import threads_for_work
 from pdlib.desc.kinds.convolution import Convolution
-from pdlib.desc.kinds.matmul import Matmul
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
+
+# For each backward pass: the tensor that is read in patches, the one that is cut into tiles, and the weights.
+_ROLES = {
+    "backward_data": ("diff_dst", "diff_src", "weights"),
+    "backward_weights": ("src", "diff_dst", "diff_weights"),
+}
+_FORWARD_ROLES = "src", "dst", "weights"
 
 
 def winograd_kernels(request: Request) -> Iterator[Kernel]:
@@ -29,112 +40,56 @@ def winograd_kernels(request: Request) -> Iterator[Kernel]:
     assert isinstance(op, Convolution)
     if op.algorithm == "direct":
         raise UnimplementedError("the algorithm is 'direct'")
-    if request.prop_kind == "backward_weights" or request.epilogue:
-        raise UnimplementedError("it covers neither backward_weights nor an epilogue")
     if (op.window.kernel, op.window.strides, op.window.dilations, op.groups) != ((3, 3), (1, 1), (1, 1), 1):
         raise UnimplementedError("it covers only 3x3 kernels, with stride 1 and without dilation or groups")
-    if any(md.data_type != "f32" for md in request.mds.values()) or request.attr.scales or request.attr.has_sum:
-        raise UnimplementedError("it covers only f32, without scales or a Sum post-op")
-    problem, pinned = _problem(request, op), request.mds["weights"]
-    tiles = tiles_by_cost(problem)
-    if isinstance(pinned.opaque, WinogradWeights):
-        tiles = [pinned.opaque.tile]
-    elif op.algorithm == "auto" and not (pinned.is_any and beats_direct(problem, tiles[0])):
+    own = [md for name, md in request.mds.items() if op.tensor(name)]
+    if any(md.data_type != "f32" or not md.size for md in own) or request.attr.scales:
+        raise UnimplementedError("it covers only f32 tensors with elements, and no scales")
+    if op.algorithm == "auto" and request.attr.fpmath_mode != "strict":
+        raise UnimplementedError("direct convolution may use less precision here")
+    source, tiled, weights = _ROLES.get(request.prop_kind, _FORWARD_ROLES)
+    batch, writes, *size = request.mds[tiled].shape
+    is_backward = request.prop_kind == "backward_data"
+    padding = tuple(2 - before for before in op.window.before) if is_backward else op.window.before
+    problem = Problem(batch, request.mds[source].shape[1], writes, tuple(size), padding, is_backward)
+    threads = threads_for_work(TAPS * problem.reads * writes * batch * math.prod(size))
+    asked, blocked = request.mds[weights], blocked_md(problem.reads, writes, is_backward)
+    schedules = in_order_of_choice(_schedules(request, problem, asked, threads))
+    is_reordered = not asked.is_any and asked != blocked
+    if op.algorithm == "auto" and not (
+        _is_packed_for(problem, asked) or beats_direct(problem, schedules[0], threads, is_reordered)
+    ):
         raise UnimplementedError("direct convolution is faster here")
-    return (_kernel(request, problem, tile) for tile in tiles)
+    return (_kernel(request, problem, schedule) for schedule in schedules)
 
 
-def _ends(request: Request) -> tuple[str, str]:
-    return ("src", "dst") if request.is_fwd else ("diff_dst", "diff_src")
+def _is_packed_for(problem: Problem, weights: MemoryDesc) -> bool:
+    return isinstance(weights.opaque, WinogradWeights) and weights.opaque.is_backward == problem.is_backward
 
 
-def _problem(request: Request, op: Convolution) -> Problem:
-    src, dst = (request.mds[name].shape for name in _ends(request))
-    padding = op.window.before if request.is_fwd else tuple(2 - before for before in op.window.before)
-    return Problem(src[0], src[1], dst[1], src[2:], dst[2:], padding, request.prop_kind != "forward_inference")
+def _schedules(request: Request, problem: Problem, weights: MemoryDesc, threads: int) -> list[Schedule]:
+    if request.prop_kind == "backward_weights":
+        return [gradient_schedule(problem, tile, threads) for tile in POINTS]
+    if isinstance(weights.opaque, WinogradWeights) and _is_packed_for(problem, weights):
+        return [cheapest(problem, weights.opaque.tile, (Method.PACKED,), threads)]
+    # In training the weights change at every step, so packing them gains nothing.
+    may_pack = weights.is_any and request.prop_kind == "forward_inference"
+    return [cheapest(problem, tile, methods_for(problem, tile, may_pack), threads) for tile in POINTS]
 
 
-def _kernel(request: Request, problem: Problem, tile: int) -> Kernel:
-    threads = get_num_threads()
-    parts = blocks(problem, tile, threads)
-    weights = WinogradWeights(tile, not request.is_fwd, _weights_form(problem, tile, parts))
-    mds = {name: md.channels_last() for name, md in request.mds.items()} | {"weights": weights.md}
-
-    @cache
-    def steps() -> Kernel:
-        with using_threads(threads, exactly=True):
-            return _steps(request, mds, problem, weights, parts)
-
-    @cache
-    def direct() -> Runner:
-        op = evolve(request.op, algorithm="direct")  # type: ignore[misc]
-        with using_threads(threads):
-            return Runner.of(choose(evolve(request, op=op, mds=mds | {"weights": weights.plain})), list(mds))
-
-    def emit(program: Program, at: Places) -> None:
-        sampled = steps().mds["samples"]
-        samples, plain = program.scratch(sampled.nbytes), {**at, "weights": weights.plain_place(at["weights"])}
-
-        def redo_unless_finite() -> None:
-            """A transform spreads NaN or inf over its whole tile, so such input goes through direct convolution."""
-            values = samples.view(sampled)
-            if not np.vdot(values, values) < np.inf:
-                direct().run([plain[name].rest() for name in mds])
-
-        program.add(steps(), {**at, "samples": samples})
-        program.add_python(redo_unless_finite)
-
-    return Kernel(f"pdlib:winograd_{tile}x{tile}", mds, emit)
-
-
-def _weights_form(problem: Problem, tile: int, parts: list[Block]) -> MemoryDesc:
-    matrices = MemoryDesc(((tile + 2) ** 2, problem.reads, problem.writes))
-    if problem.is_training or any(block.lanes > 1 for block in parts):
-        return matrices.plain()
-    data = MemoryDesc((matrices.shape[0], parts[0].rows_a_lane * problem.tiles(tile)[1], problem.reads)).plain()
-    chosen = inference_kernel(Matmul(), src=data, weights=matrices).mds["weights"]
-    return chosen if chosen.blocks and chosen.is_dense else matrices.plain()
-
-
-def _steps(
-    request: Request, mds: dict[str, MemoryDesc], problem: Problem, weights: WinogradWeights, parts: list[Block]
-) -> Kernel:
-    """The convolution. It has one more output, `samples`, which is finite if all that went in was."""
-    recipe, tile, (src, dst) = Recipe(request), weights.tile, _ends(request)
-    recipe.mds |= mds
-    pipeline, taken = Pipeline(recipe, problem, tile, parts[0]), 0
-    samples = recipe.argument("samples", MemoryDesc((sum(block.lanes for block in parts), problem.writes)).plain())
-    for block in parts:
-        product = pipeline.multiply(pipeline.transform_data(block, recipe[src]), Value(weights.form, "weights"))
-        if "bias" in recipe:
-            pipeline.add_bias(product, recipe["bias"])
-        pipeline.sample(product, samples.part(taken * problem.writes, (block.lanes, problem.writes)))
-        taken += block.lanes
-        of_block = partial(_part_of, block, tile, problem)
-        pipeline.transform_result(block, product, result := of_block(recipe[dst]))
-        finish: list[Step] = [
-            (post_op.algorithm, of_block(recipe[post_op.name])) if isinstance(post_op, post_ops.Binary) else post_op
-            for post_op in request.attr.post_ops
-            if not isinstance(post_op, post_ops.Sum)
-        ]
-        chain(recipe, result, *_with_cheap_relu(recipe, result, finish), out=result)
-    return recipe.kernel()
-
-
-def _with_cheap_relu(recipe: Recipe, result: Value, steps: list[Step]) -> list[Step]:
-    """The relu that keeps NaN computes an exponential. It is not needed on `result`, which is finite or made again."""
-    match steps:
-        case [post_ops.NAN_KEEPING_RELU, *rest]:
-            return [post_ops.Eltwise("relu"), *rest]
-        case [("add", operand), post_ops.NAN_KEEPING_RELU, *rest]:
-            # relu(y + r) is max(-y, r) + y, bit for bit, and a maximum passes on a NaN in its operand.
-            return [("mul", recipe.constant(np.full((1, 1, 1, 1), -1))), ("max", operand), ("add", result), *rest]
-    return steps
-
-
-def _part_of(block: Block, tile: int, problem: Problem, value: Value) -> Value:
-    """The (image, y, x, channel) of a block in dst, or in an operand that broadcasts to dst."""
-    batch, channels, height, width = value.md.shape
-    images = block.images if batch == problem.batch else range(1)
-    rows = range(height)[block.tile_rows.start * tile : block.tile_rows.stop * tile] if height > 1 else range(1)
-    return value.part((images[0] * height + rows[0]) * width * channels, (len(images), len(rows), width, channels))
+def _kernel(request: Request, problem: Problem, schedule: Schedule) -> Kernel:
+    source, tiled, weights = _ROLES.get(request.prop_kind, _FORWARD_ROLES)
+    mds = {**request.mds, source: with_adjacent(request.mds[source], 1)}
+    layout = WinogradWeights(schedule.tile, problem.reads, problem.writes, problem.is_backward)
+    if schedule.method is not Method.PACKED:
+        mds[weights] = layout.plain
+    else:
+        mds[weights] = layout.md if request.mds[weights].is_any else request.mds[weights]
+    if schedule.method is Method.NEVER:
+        mds[tiled] = with_adjacent(mds[tiled], 1)
+        if "diff_bias" in mds:
+            mds["diff_bias"] = mds["diff_bias"].plain()
+        emit = partial(emit_gradient, problem, schedule, mds)
+    else:
+        emit = partial(emit_convolution, problem, schedule, finish_of(request, mds, tiled, 1), source, mds)
+    return Kernel(f"pdlib:winograd_{schedule.tile}x{schedule.tile}", mds, emit)

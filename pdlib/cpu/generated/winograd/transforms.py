@@ -1,73 +1,85 @@
-"""The matrices of F(m, 3), and how one of them runs along an axis."""
+"""The transforms of F(m, 3), derived from their points.
 
-from functools import cache
-from typing import NamedTuple
+Along one axis, a tile of the result is `interpolated(evaluated(weights) * of_data(patch))`. With a tile of gradients in
+place of the weights, the same formula gives the weights' gradient.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from pdlib.desc.dtypes import Array
+from pdlib.cpu.codegen.values import Value
 
-# The points at which the polynomials are evaluated, infinity aside. For m = 4, the textbook's 0, ±1 and ±2 lose three
-# times as many digits as these. Larger tiles would pass the promised error of 2e-5.
-POINTS = {4: (0, 1, -1, 0.5, -2), 3: (0, 1, -1, 2), 2: (0, 1, -1)}
-# Up to this size, one banded matrix for a whole axis costs less than a call for each group of tiles.
-LONGEST_BANDED = 16
+# The points of each tile size, infinity aside. Opposite points are neighbours and share most of their arithmetic.
+# Those of 4x4 lose a quarter as much precision as 0, ±1 and ±2. Larger tiles would pass the promised error.
+POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 3: (0, 0.75, -0.75, 2), 2: (0, 1, -1)}
 
-
-class Transforms(NamedTuple):
-    """Along one axis, a tile of the result is `result @ ((weights @ w) * (data @ x))`."""
-
-    data: Array
-    weights: Array
-    result: Array
+Transform = Callable[[Sequence[Value]], list[Value]]
 
 
-@cache
-def transforms(tile: int) -> Transforms:
-    """The Toom-Cook matrices for `tile` outputs."""
-
-    def evaluation(terms: int) -> Array:
-        return np.vstack([np.vander(POINTS[tile], terms, increasing=True), np.eye(terms)[-1]])
-
-    return Transforms(np.linalg.inv(evaluation(tile + 2)).T.round(12), evaluation(3), evaluation(tile).T)
+def of_data(tile: int) -> Transform:
+    """From the `tile + 2` pixels of a patch to the positions."""
+    points, span = POINTS[tile], tile + 2
+    roots = [*([other for other in points if other != point] for point in points), points]
+    matrix = [[*np.poly(some)[::-1], 0][:span] for some in roots]
+    return _product(matrix, [range(span - 1, -1, -2), range(span - 2, -1, -2)])
 
 
-class Run(NamedTuple):
-    """Products with `matrix`, of which the first reads the axis from `start` and makes the tile `first`.
-
-    Each repeat is two tiles further on, because neighbouring tiles overlap and oneDNN takes no view that does.
-    """
-
-    matrix: Array
-    start: int
-    first: int
-    repeats: int
+def evaluated(tile: int, terms: int) -> Transform:
+    """From `terms` weights or gradients to the positions."""
+    return _product(_powers(tile, terms), [range(0, terms, 2), range(1, terms, 2)])
 
 
-def data_runs(tile: int, tiles: int, size: int, padding: int) -> list[Run]:
-    """How to transform `tiles` tiles of an axis of `size`, the first of which begins `padding` before the axis.
+def interpolated(tile: int, terms: int) -> Transform:
+    """From the positions to `terms` results. It takes all the divisors, which cost nothing here."""
+    points = POINTS[tile]
+    divisors = [*(math.prod(point - other for other in points if other != point) for point in points), 1]
+    rows = [[power / divisor for power in row] for row, divisor in zip(_powers(tile, terms), divisors, strict=True)]
+    sizes = [*map(abs, points), math.inf]
+    opposites = [[index for index, other in enumerate(sizes) if other == size] for size in dict.fromkeys(sizes)]
+    return _product(list(zip(*rows, strict=True)), opposites)
 
-    Padding is never stored: the tiles at the edges use the matrix without the columns that would meet it. A single run
-    may be banded, with a row for each tile and position.
-    """
-    data, starts = transforms(tile).data, [index * tile - padding for index in range(tiles)]
 
-    def matrix_over(start: int, low: int, high: int) -> Array:
-        return data @ (np.arange(start, start + tile + 2)[:, None] == np.arange(low, high))  # type: ignore[no-any-return]
+def on_both_axes(
+    transform: Transform, size: int, load: Callable[[int, int], Value]
+) -> Iterator[tuple[int, int, Value]]:
+    """Each row, column and value of the transformed square, whose input is `load(row, column)`."""
+    columns = [transform([load(row, column) for row in range(size)]) for column in range(size)]
+    for row, values in enumerate(zip(*columns, strict=True)):
+        for column, value in enumerate(transform(values)):
+            yield row, column, value
 
-    def reach(first: int, last: int) -> tuple[int, int]:
-        """What these tiles read; one place, with the weight zero, if they lie wholly in the padding."""
-        low = min(max(starts[first], 0), size - 1)
-        return low, max(min(starts[last] + tile + 2, size), low + 1)
 
-    low, high = reach(0, -1)
-    if high - low <= LONGEST_BANDED:
-        banded = np.vstack([matrix_over(start, low, high) for start in starts])
-        return [Run(banded, low, 0, 1)]
-    inner = [index for index, start in enumerate(starts) if 0 <= start <= size - tile - 2]
-    del inner[2 * min(tiles // 2, size // (2 * tile)) :]  # oneDNN wants room for a whole step after the last repeat
-    edges = {index: reach(index, index) for index in sorted(set(range(tiles)).difference(inner))}
-    return [
-        *(Run(data, starts[group[0]], group[0], len(group)) for group in (inner[::2], inner[1::2]) if group),
-        *(Run(matrix_over(starts[index], *span), span[0], index, 1) for index, span in edges.items()),
-    ]
+def _powers(tile: int, terms: int) -> list[list[float]]:
+    return [*([point**power for power in range(terms)] for point in POINTS[tile]), [0.0] * (terms - 1) + [1.0]]
+
+
+def _product(matrix: Sequence[Sequence[float]], groups: Sequence[Sequence[int]]) -> Transform:
+    """`matrix @ values`. Rows that are proportional within a group of columns share that part of their sum."""
+
+    def transform(values: Sequence[Value]) -> list[Value]:
+        shared: dict[tuple[tuple[float, int], ...], Value] = {}
+
+        def part(row: Sequence[float], columns: list[int]) -> tuple[float, Value]:
+            leading = float(row[columns[0]])
+            key = tuple((round(row[column] / leading, 12), column) for column in columns)
+            if key not in shared:
+                shared[key] = _weighted_sum([(factor, values[column]) for factor, column in key])
+            return leading, shared[key]
+
+        def product(row: Sequence[float]) -> Value:
+            used = ([column for column in group if row[column]] for group in groups)
+            return _weighted_sum([part(row, columns) for columns in used if columns])
+
+        return [product(row) for row in matrix]
+
+    return transform
+
+
+def _weighted_sum(terms: list[tuple[float, Value]]) -> Value:
+    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if factor == 1 else total * factor
+    for factor, value in rest:
+        total = total + value if factor == 1 else total - value if factor == -1 else total + value * factor
+    return total

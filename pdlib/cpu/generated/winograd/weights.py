@@ -1,25 +1,125 @@
-"""Weights in Winograd's form: a (channels in, channels out) matrix for each position of a tile."""
+"""The two forms of the weights: blocked 3x3 taps, and a transformed matrix for each position."""
 
-import math
+from __future__ import annotations
 
-import numpy as np
+from functools import lru_cache
+from typing import NamedTuple
+
 from attrs import frozen
 
-from pdlib.cpu.generated.winograd.transforms import transforms
-from pdlib.cpu.kernel import add_reorder, constant, inference_kernel
+from pdlib.cpu.codegen.compiler import compiled
+from pdlib.cpu.codegen.control import loop
+from pdlib.cpu.codegen.launch import Launch
+from pdlib.cpu.codegen.memory import Pointer
+from pdlib.cpu.codegen.target import target
+from pdlib.cpu.codegen.values import Operand, Value, minimum
+from pdlib.cpu.generated.tiles import widest_tile
+from pdlib.cpu.generated.winograd.buffers import F32_BYTES, LINE, ceil_div, panel_width
+from pdlib.cpu.generated.winograd.transforms import evaluated, on_both_axes
 from pdlib.cpu.opaque import Transformed
 from pdlib.cpu.runtime.program import Program, Ref
-from pdlib.desc.kinds.matmul import Matmul
+from pdlib.cpu.runtime.threads import threads_for_work
 from pdlib.desc.memory_desc import MemoryDesc
+
+TAPS = 9
+
+
+@lru_cache(maxsize=256)
+def blocked_md(reads: int, writes: int, is_backward: bool) -> MemoryDesc:
+    """The layout of `Taps`."""
+    if is_backward:
+        return MemoryDesc((reads, writes, 3, 3), "f32", f"oIhw{target().lanes}i")
+    return MemoryDesc((writes, reads, 3, 3), "f32", f"Oihw{target().lanes}o")
+
+
+class Taps(NamedTuple):
+    """Weights whose written channels are blocked in vectors, with the nine taps of a vector side by side.
+
+    `step` leads to the next tap. The backward pass convolves with the weights turned round, so there it is negative.
+    """
+
+    start: Pointer
+    reads: Value
+    writes: Value
+    step: Value
+    read_step: Value
+    written_step: Value
+
+    @staticmethod
+    def arguments(place: Ref, reads: int, writes: int, is_backward: bool) -> tuple[Ref | int, ...]:
+        """What `read` takes."""
+        lanes = target().lanes
+        if is_backward:
+            last_tap = place.after((TAPS - 1) * lanes * F32_BYTES)
+            return last_tap, reads, writes, -lanes, ceil_div(writes, lanes) * lanes * TAPS, TAPS
+        return place, reads, writes, lanes, lanes * TAPS, reads * TAPS
+
+    @staticmethod
+    def read(launch: Launch) -> Taps:
+        """The next arguments."""
+        return Taps(launch.pointer(), *launch.integers(5))
+
+    def at(self, read: Operand, written: Value) -> Pointer:
+        """The first tap of a vector of channels. Past the last vector it gives the last again."""
+        last = (self.writes - 1) & -target().lanes
+        return self.start + minimum(written, last) * self.written_step + self.read_step * read
+
+
+def strip_width(width: int) -> int:
+    """How many of a panel's `width` channels a product holds in registers."""
+    return min(width, widest_tile()[1] * target().lanes)
+
+
+class Matrices(NamedTuple):
+    """A panel of transformed weights, in the order (position, strip, read channel, written channel)."""
+
+    start: Pointer
+    reads: Value
+    width: int
+
+    @staticmethod
+    def of_panel(start: Pointer, written: Value, reads: Value, width: int, tile: int) -> Matrices:
+        """The panel that begins with the channel `written`, where all the panels follow `start`."""
+        return Matrices(start + written // width * (tile + 2) ** 2 * (reads * width + LINE), reads, width)
+
+    def at(self, position: Operand, read: Operand, written: Value | int) -> Pointer:
+        """The address of one value."""
+        strip = strip_width(self.width)
+        within = written % strip
+        offset = self.reads * (written - within) + read * strip + within
+        return self.start + offset + (self.reads * self.width + LINE) * position
+
+
+def matrices_size(tile: int, reads: int, width: int) -> int:
+    """The f32 that `Matrices` takes."""
+    return (tile + 2) ** 2 * (reads * width + LINE)
+
+
+def transform_weights(taps: Taps, read: Operand, written: Value, matrices: Matrices, tile: int) -> None:
+    """Fill `matrices` from the taps that begin at the channels `read` and `written`."""
+    with loop(0, matrices.reads) as row, loop(0, matrices.width, target().lanes) as column:
+        source, place = taps.at(row + read, written + column), matrices.at(0, row, column)
+        position_step = matrices.reads * matrices.width + LINE
+        for _, _, value in on_both_axes(evaluated(tile, 3), 3, lambda y, x: source.load(taps.step * (y * 3 + x))):
+            place.store(0, value)
+            place += position_step
+
+
+def _transform_all(launch: Launch, tile: int, width: int) -> None:
+    taps, start = Taps.read(launch), launch.pointer()
+    with loop(*launch.share((taps.writes + (width - 1)) // width)) as panel:
+        written = panel * width
+        transform_weights(taps, 0, written, Matrices.of_panel(start, written, taps.reads, width, tile), tile)
 
 
 @frozen
 class WinogradWeights(Transformed):
-    """`form` is the layout that the batched matmul wants. The backward pass convolves with the weights turned round."""
+    """Every panel's `Matrices`. Extreme tiles use the taps that follow them."""
 
     tile: int
+    reads: int
+    writes: int
     is_backward: bool
-    form: MemoryDesc
 
     @property
     def name(self) -> str:
@@ -27,24 +127,14 @@ class WinogradWeights(Transformed):
 
     @property
     def plain(self) -> MemoryDesc:
-        _, reads, writes = self.form.shape
-        shape, tag = ((reads, writes), "hwoi") if self.is_backward else ((writes, reads), "hwio")
-        return MemoryDesc((*shape, 3, 3), "f32", tag)
+        return blocked_md(self.reads, self.writes, self.is_backward)
 
     @property
     def form_nbytes(self) -> int:
-        return self.form.nbytes
+        width = panel_width(self.writes)
+        return ceil_div(self.writes, width) * matrices_size(self.tile, self.reads, width) * F32_BYTES
 
-    def emit_transform(self, program: Program, plain: Ref, form: Ref) -> None:
-        (positions, *channels), matrix = self.form.shape, transforms(self.tile).weights
-        matrix = matrix[:, ::-1] if self.is_backward else matrix
-        # Every position has the same layout, so the nine taps can take it first and be mixed as flat rows.
-        taps, pairs = MemoryDesc((9, *channels)).with_format(self.form.tag), math.prod(self.form.padded_shape[1:])
-        if not taps.is_plain:
-            source, plain = plain, program.scratch(taps.nbytes)
-            add_reorder(program, taps.plain(), source, taps, plain)
-        src, weights, dst = (MemoryDesc(shape).plain() for shape in ((positions, 9), (9, pairs), (positions, pairs)))
-        product = inference_kernel(Matmul(), src=src, weights=weights, dst=dst)
-        program.add(
-            product, {"src": constant(np.kron(matrix, matrix).astype(np.float32)), "weights": plain, "dst": form}
-        )
+    def emit_transform(self, program: Program, plain: Ref, form: Ref, threads: int = 0) -> None:
+        code = compiled(_transform_all, self.tile, panel_width(self.writes))
+        taps = Taps.arguments(plain, self.reads, self.writes, self.is_backward)
+        program.add_generated(code, threads or threads_for_work(self.form_nbytes), *taps, form)

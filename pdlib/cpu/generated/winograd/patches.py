@@ -1,0 +1,141 @@
+"""Tiles of an image, and the patches of pixels that they read."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import NamedTuple
+
+from pdlib.cpu.codegen.control import loop, when
+from pdlib.cpu.codegen.launch import Launch
+from pdlib.cpu.codegen.memory import Pointer, first_lanes, stack_array
+from pdlib.cpu.codegen.target import target
+from pdlib.cpu.codegen.values import Operand, Value, across, minimum, vector
+from pdlib.cpu.runtime.program import Ref
+from pdlib.desc.memory_desc import MemoryDesc
+
+
+class Tile(NamedTuple):
+    """Where a tile of the result begins, and how much of it lies inside the result."""
+
+    image: Value
+    top: Value
+    left: Value
+    rows: Value
+    columns: Value
+
+
+class Grid(NamedTuple):
+    """The result, cut into tiles of `size` that are numbered image by image and row by row."""
+
+    size: int
+    tiles: Value
+    height: Value
+    width: Value
+
+    def tile(self, number: Value) -> Tile:
+        """The tile with this number."""
+        down, sideways = ((extent + (self.size - 1)) // self.size for extent in (self.height, self.width))
+        row = number // sideways
+        top, left = row % down * self.size, number % sideways * self.size
+        return Tile(
+            row // down, top, left, minimum(self.height - top, self.size), minimum(self.width - left, self.size)
+        )
+
+    def blocks(self, part: Value, parts: Value, largest: Value) -> Iterator[tuple[Value, Value]]:
+        """For a `for` loop: the first tile and the count of each block in one of `parts` equal shares of the tiles."""
+        first, stop = part * self.tiles // parts, (part + 1) * self.tiles // parts
+        with loop(first, stop, largest) as start:
+            yield start, minimum(stop - start, largest)
+
+
+class Image(NamedTuple):
+    """A tensor whose channels are adjacent, with the padding before each axis. `zeros` stands for a padded pixel."""
+
+    start: Pointer
+    zeros: Pointer
+    channels: Value
+    height: Value
+    width: Value
+    image_step: Value
+    row_step: Value
+    pixel_step: Value
+    top: Value
+    left: Value
+
+    @staticmethod
+    def arguments(place: Ref, md: MemoryDesc, padding: tuple[int, ...]) -> tuple[Ref | int, ...]:
+        """What `read` takes."""
+        image_step, _, row_step, pixel_step = md.element_strides
+        return place, *md.shape[1:], image_step, row_step, pixel_step, *padding
+
+    @staticmethod
+    def read(launch: Launch, zeros: Pointer) -> Image:
+        """The next arguments."""
+        return Image(launch.pointer(), zeros, *launch.integers(8))
+
+    def some_channels(self, first: Value, most: Operand) -> Image:
+        """The image of up to `most` channels, from `first` on."""
+        return self._replace(start=self.start + first, channels=minimum(self.channels - first, most))
+
+
+class Patch(NamedTuple):
+    """The square of `span` pixels that a tile reads."""
+
+    image: Image
+    tile: Tile
+    span: int
+
+    def pixel(self, row: Operand, column: Operand) -> Pointer:
+        """The channels of one pixel."""
+        image, tile = self.image, self.tile
+        y, x = tile.top - image.top + row, tile.left - image.left + column
+        is_inside = (y.to("u64") < image.height.to("u64")) & (x.to("u64") < image.width.to("u64"))
+        pixel = image.start + tile.image * image.image_step + y * image.row_step + x * image.pixel_step
+        return pixel.choose(is_inside, image.zeros)
+
+    def room(self) -> Pointer:
+        """Room for `copy`."""
+        return stack_array("f32", self.span**2 * target().lanes)
+
+    def copy(self, channel: Value, room: Pointer) -> None:
+        """Put one vector of channels of each pixel side by side, with zeros past the last channel."""
+        mask = first_lanes(self.image.channels - channel)
+        with loop(0, self.span) as row, loop(0, self.span) as column:
+            room.store((row * self.span + column) * target().lanes, self.pixel(row, column).load(channel, mask))
+
+    @contextmanager
+    def vectors(self) -> Iterator[tuple[Value, Callable[[int, int], Value]]]:
+        """A loop over vectors of channels. It gives the first channel, and a function that loads a row and column.
+
+        A last, partial vector is read from a copy, so that the loop's body is written once and has no masks.
+        """
+        lanes, span, room = target().lanes, self.span, self.room()
+        addresses = stack_array("pointer", span**2)
+        with loop(0, span) as row:
+            for column in range(span):
+                addresses[row * span + column] = self.pixel(row, column).address
+        with loop(0, self.image.channels, lanes) as channel:
+            with when(channel + lanes > self.image.channels):
+                self.copy(channel, room)
+                with loop(0, span**2) as pixel:
+                    addresses[pixel] = (room + (pixel * lanes - channel)).address
+            yield channel, lambda row, column: Pointer("f32", addresses[row * span + column]).load(channel)
+
+
+def fill_with_zeros(start: Pointer, count: Operand) -> None:
+    """Clear `count` values, rounded up to whole vectors."""
+    with loop(0, count, target().lanes) as offset:
+        start.store(offset, vector(0.0))
+
+
+def sum_of(values: Iterable[Value]) -> Value:
+    """The sum, without the addition of zero with which `sum` begins."""
+    return reduce(operator.add, values)
+
+
+def lane_sum(values: Value) -> Value:
+    """The sum of a vector's lanes."""
+    return across(operator.add, values)

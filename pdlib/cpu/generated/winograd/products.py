@@ -1,0 +1,189 @@
+"""Three routines that multiply a block of transformed tiles by one panel of the weights, position by position.
+
+They take the same arguments, and differ in where the weights are transformed: beforehand, in chunks, or in registers.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from pdlib.cpu.codegen.control import loop, when
+from pdlib.cpu.codegen.launch import Launch
+from pdlib.cpu.codegen.memory import Pointer, Variable, stack_array
+from pdlib.cpu.codegen.routines import bound_arguments
+from pdlib.cpu.codegen.target import target
+from pdlib.cpu.codegen.values import Operand, Value, as_value, minimum, select, vector
+from pdlib.cpu.generated.tiles import Tile, multiply_add, widest_tile, zero_tile
+from pdlib.cpu.generated.winograd.buffers import DATA_STEP, LINE, PANEL, PANEL_STEP, Data, Panel
+from pdlib.cpu.generated.winograd.transforms import POINTS, evaluated
+from pdlib.cpu.generated.winograd.weights import TAPS, Matrices, Taps, strip_width, transform_weights
+
+CHUNK = 32  # read channels whose weights are transformed at once; whole lines
+REGISTER_CHUNK = 32  # read channels whose taps stay in the first cache; whole lines
+PREFETCH_LEVEL = 2
+_MOST_ROWS = 12
+_SPARE_REGISTERS = 8
+
+
+class Operands(NamedTuple):
+    """`form` holds all the transformed weights, or is room for a chunk. `written` is the panel's first channel."""
+
+    data: Data
+    tiles: Value
+    taps: Taps
+    form: Pointer
+    written: Value
+    sums: Panel
+
+    def arguments(self) -> tuple[Pointer | Value, ...]:
+        """What `_read` takes."""
+        return *self.data, self.tiles, *self.taps, self.form, self.written, *self.sums
+
+
+def _read(call: Launch) -> Operands:
+    bound_arguments(call)
+    data, tiles, taps = Data(call.pointer(), call.integer()), call.integer(), Taps.read(call)
+    return Operands(data, tiles, taps, call.pointer(), call.integer(), Panel(call.pointer()))
+
+
+def transformed_beforehand(call: Launch, tile: int, width: int) -> None:
+    """With weights that are ready. Each position fetches the weights of the next."""
+    given = _read(call)
+    matrices = Matrices.of_panel(given.form, given.written, given.taps.reads, width, tile)
+    _multiply(given, matrices, as_value(0), tile, lambda position: matrices.at(position + 1, 0, 0))
+
+
+def transformed_in_chunks(call: Launch, tile: int, width: int) -> None:
+    """With weights that are transformed into the cache, a chunk at a time. Each chunk fetches the taps of the next."""
+    given, lanes = _read(call), target().lanes
+    taps, vectors = given.taps, width // lanes
+    share = CHUNK * TAPS * lanes // ((tile + 2) ** 2 // vectors)
+    with loop(0, taps.reads, CHUNK) as read:
+        matrices = Matrices(given.form, minimum(taps.reads - read, CHUNK), width)
+        transform_weights(taps, read, given.written, matrices, tile)
+        is_last = read + CHUNK >= taps.reads
+        next_read, next_written = select(is_last, 0, read + CHUNK), given.written + select(is_last, width, 0)
+
+        def ahead(position: Value) -> Pointer:
+            """The chunk is one run of memory for each vector or, in the backward pass, for each read channel."""
+            of_vector = taps.at(next_read, next_written + position % vectors * lanes) + position // vectors * share
+            return of_vector.choose(taps.step > 0, taps.at(next_read + position, next_written))
+
+        _multiply(given, matrices, read, tile, ahead)
+
+
+def _multiply(given: Operands, matrices: Matrices, first: Value, tile: int, ahead: Callable[[Value], Pointer]) -> None:
+    """Add the part of the sums whose read channels begin at `first`."""
+    lanes, strip = target().lanes, strip_width(matrices.width)
+    with loop(0, (tile + 2) ** 2) as position:
+        wanted, fetched = ahead(position), Variable(0)
+        with loop(0, matrices.width, strip) as written:
+            for row, rows in row_tiles(given.tiles, strip // lanes):
+                sums = _variables(zero_tile(rows, strip // lanes))
+                with loop(0, matrices.reads, LINE) as read:
+                    data, weights = given.data.at(row, first + read, position), matrices.at(position, read, written)
+                    upcoming = wanted + fetched.value
+                    for index in range(rows):
+                        data.prefetch(index * DATA_STEP + LINE)
+
+                    def columns(k: Value) -> list[Value]:
+                        upcoming.prefetch(k * LINE, PREFETCH_LEVEL)  # noqa: B023
+                        return [weights.load(k * strip + offset) for offset in range(0, strip, lanes)]  # noqa: B023
+
+                    _accumulate(sums, minimum(matrices.reads - read, LINE), data, columns)
+                    fetched.value = fetched.value + LINE * LINE
+                store_tile(_values(sums), given.sums.at(row, written, position), lanes, first > 0)
+
+
+def register_rows(tile: int) -> int:
+    """The tiles that `transformed_in_registers` multiplies at once. Its buffers need room for a multiple of that."""
+    return (target().registers - _SPARE_REGISTERS) // (tile + 2)
+
+
+def transformed_in_registers(call: Launch, tile: int, width: int) -> None:
+    """For very few tiles, where storing a transformed weight would cost more than all its uses."""
+    given, lanes = _read(call), target().lanes
+    taps, span = given.taps, tile + 2
+    points = stack_array("f32", span)
+    for index, point in enumerate(POINTS[tile]):
+        points[index] = point
+    with (
+        loop(0, minimum(taps.writes - given.written, width), lanes) as written,
+        loop(0, taps.reads, REGISTER_CHUNK) as first,
+        loop(0, given.tiles, register_rows(tile)) as row,
+    ):
+        with loop(0, span, span - 1) as y:  # at zero and at infinity, a polynomial is its first and its last term
+            tap = select(y > 0, taps.step * 6, 0)
+            _row_of_positions(given, tile, written, first, row, y, lambda column: column.load(tap))
+        with loop(1, span - 1) as y:
+            at_point = vector(points[y])
+
+            def polynomial(column: Pointer) -> Value:
+                low, middle, high = (column.load(taps.step * tap) for tap in (0, 3, 6))
+                return low + at_point * (middle + at_point * high)
+
+            _row_of_positions(given, tile, written, first, row, y, polynomial)
+
+
+def _row_of_positions(
+    given: Operands, tile: int, written: Value, first: Value, row: Value, y: Value, down: Callable[[Pointer], Value]
+) -> None:
+    """Add a chunk to the sums in the row `y` of positions. `down` transforms a column of taps for that row."""
+    taps, span, lanes = given.taps, tile + 2, target().lanes
+    sums, stop = _variables(zero_tile(register_rows(tile), span)), minimum(first + REGISTER_CHUNK, taps.reads)
+    share = TAPS * lanes // span  # each row of positions fetches its share of the next chunk
+    with loop(first, stop, LINE) as read:
+        data, weights = given.data.at(row, read, y * span), taps.at(read, given.written + written)
+        upcoming = (
+            taps.at(first + REGISTER_CHUNK, given.written + written) + (y * REGISTER_CHUNK + read - first) * share
+        )
+        with loop(0, minimum(stop - read, LINE)) as k:
+            for offset in range(0, share, LINE):
+                upcoming.prefetch(k * share + offset, PREFETCH_LEVEL)
+            columns = [down(weights + k * taps.read_step + taps.step * x) for x in range(3)]
+            for x, weight in enumerate(evaluated(tile, 3)(columns)):
+                for index, totals in enumerate(sums):
+                    totals[x].value = totals[x].value + weight * (data + k)[index * DATA_STEP + x * LINE]
+    store_tile(_values(sums), given.sums.at(row, written, y * span), PANEL, first > 0)
+
+
+def row_tiles(count: Value, vectors: int) -> Iterator[tuple[Value, int]]:
+    """For a `for` loop: the first row and the height of tiles of sums that cover exactly `count` rows."""
+    rows, widest = widest_tile()
+    most = min(rows * widest // vectors, _MOST_ROWS)
+    rest = count % most
+    with loop(0, count - rest, most) as row:
+        yield row, most
+    for rows in (1 << bit for bit in reversed(range((most - 1).bit_length()))):
+        with when((rest & rows) > 0):
+            yield count - (rest & (2 * rows - 1)), rows
+
+
+def store_tile(tile: Tile, corner: Pointer, step: int, adds: Value) -> None:
+    """Store sums in a `Panel`, or add them to it. A row's vectors are `step` apart."""
+    sums = {
+        row * PANEL_STEP + column * step: Variable(value)
+        for row, values in enumerate(tile)
+        for column, value in enumerate(values)
+    }
+    with when(adds):
+        for offset, total in sums.items():
+            total.value = total.value + corner.load(offset)
+    for offset, total in sums.items():
+        corner.store(offset, total.value)
+
+
+def _accumulate(
+    sums: list[list[Variable]], depth: Operand, data: Pointer, columns: Callable[[Value], list[Value]]
+) -> None:
+    added = multiply_add(_values(sums), depth, lambda row, k: (data + k)[row * DATA_STEP], columns)
+    for totals, values in zip(sums, added, strict=True):
+        for total, value in zip(totals, values, strict=True):
+            total.value = value
+
+
+def _variables(tile: Tile) -> list[list[Variable]]:
+    return [[Variable(value) for value in row] for row in tile]
+
+
+def _values(sums: list[list[Variable]]) -> Tile:
+    return [[total.value for total in row] for row in sums]
