@@ -53,12 +53,12 @@ def backward_kernel(request: Request, cell: Cell) -> Kernel:
         if name not in (*_IN_C_ORDER, "diff_bias"):
             recipe.argument(name, in_rows(md))
     (steps, batch, channels), hidden = recipe.mds["src_layer"].shape, recipe.mds["dst_layer"].shape[2]
-    rows, width, pitch = steps * batch, cell.gates * hidden, cell.diffs * hidden
-    diffs = recipe.temporary(MemoryDesc((rows, pitch)).plain())
+    rows, width = steps * batch, cell.gates * hidden
+    diffs = [recipe.temporary(MemoryDesc((rows, width)).plain()) for _ in range(cell.diffs)]
     transposed = recipe["weights_iter"].view(1, 1, hidden, 1, width).transposed(0, 1, 4, 3, 2)
     _add_steps(recipe, cell, recipe.converted(transposed, packed(transposed.md.shape)), diffs)
 
-    of_input, of_state = (diffs.part(start, (rows, width), (pitch, 1)) for start in (0, pitch - width))
+    of_input, of_state = diffs[0], diffs[-1]
     src, states = recipe["src_layer"].view(rows, channels), Placed(MemoryDesc((rows, hidden)).plain(), "workspace")
     for left, right, name in (
         (of_input, recipe["weights_layer"].view(channels, width).transposed(1, 0), "diff_src_layer"),
@@ -67,35 +67,39 @@ def backward_kernel(request: Request, cell: Cell) -> Kernel:
     ):
         recipe.run(Matmul(), src=left, weights=right, dst=recipe[name].view(left.md.shape[0], right.md.shape[1]))
     if "diff_bias" in recipe:
-        of_bias = diffs.part(0, (rows, cell.biases * hidden), (pitch, 1))
-        recipe.run(_COLUMN_SUMS, src_0=of_bias, dst_0=recipe["diff_bias"].view(1, cell.biases * hidden))
+        recipe.run(_COLUMN_SUMS, src_0=of_input, dst_0=recipe["diff_bias"].view(1, width))
+        if cell.biases > cell.gates:  # the extra row joins the last gate's recurrent product
+            last_gate = of_state.part(width - hidden, (rows, hidden), (width, 1))
+            recipe.run(_COLUMN_SUMS, src_0=last_gate, dst_0=recipe["diff_bias"].part(width, (1, hidden)))
     return recipe.kernel(NAME)
 
 
-def _add_steps(recipe: Recipe, cell: Cell, weights: Placed, diffs: Placed) -> None:
+def _add_steps(recipe: Recipe, cell: Cell, weights: Placed, diffs: list[Placed]) -> None:
     mds, is_reversed = recipe.mds, cast(Rnn, recipe.request.op).direction == "right2left"
     steps, batch, hidden = mds["dst_layer"].shape
-    division, pitch = divided(steps, batch, mds["weights_iter"].shape, 0), diffs.md.shape[1]
+    division, pitch = divided(steps, batch, mds["weights_iter"].shape, 0), cell.gates * hidden
     states = [f"diff_{name}" for name in (*FINAL_STATES[: cell.states], *INITIAL_STATES[: cell.states])]
+    named_diffs = {f"diffs_{position}": value for position, value in enumerate(diffs)}
 
     def emit(program: Program, at: Places) -> None:
         absent = zeros(4 * hidden)
         words = [*division.arguments(program, division.band * (1 + cell.states)), at["weights"]]
         words += sequence_words(at["diff_dst_layer"], steps, mds["diff_dst_layer"].element_strides, is_reversed)
-        words += sequence_words(at["diffs"], steps, (batch * pitch, pitch), is_reversed)
+        for name in named_diffs:
+            words += sequence_words(at[name], steps, (batch * pitch, pitch), is_reversed)
         for name in states:
             words += state_words(name, at, mds, absent)
         words += workspace_words(at["workspace"], division, is_reversed)
         program.add_generated(compiled(_backward, cell), division.threads, *words)
 
     given = {name: recipe[name] for name in ("diff_dst_layer", "workspace", *states) if name in recipe}
-    recipe.add(Kernel(NAME, {}, emit), weights=weights, diffs=diffs, **given)
+    recipe.add(Kernel(NAME, {}, emit), weights=weights, **named_diffs, **given)
 
 
 def _backward(launch: Launch, cell: Cell) -> None:
     share = Share(launch)
     recurrent = share.panels(launch.pointer(), share.hidden * cell.gates, 1)
-    diff_dst, diffs = Sequence.read(launch), Sequence.read(launch)
+    diff_dst, diffs = Sequence.read(launch), [Sequence.read(launch) for _ in range(cell.diffs)]
     final, initial = ([State.read(launch) for _ in range(cell.states)] for _ in range(2))
     workspace = read_workspace(launch, cell)
 
@@ -109,18 +113,18 @@ def _backward(launch: Launch, cell: Cell) -> None:
         with loop(0, share.steps) as turn:
             step = share.steps - 1 - turn
             records = [tensor.at(step, first).own(share) for tensor in workspace]
-            from_above, gates = diff_dst.at(step, first).own(share), diffs.at(step, first)
+            from_above, gates = diff_dst.at(step, first).own(share), [tensor.at(step, first) for tensor in diffs]
             for sample, unit, mask in each_vector(share, samples):
                 saved, later = ([part.row(sample).load(unit, mask) for part in parts] for parts in (records, carried))
                 later[0] += from_above.row(sample).load(unit, mask)
                 of_gates, earlier = cell.backward(saved[: cell.states], saved[cell.states :], later)
                 for position, value in enumerate(of_gates):
-                    gates.own(share).row(sample).store(share.hidden * position + unit, value, mask)
+                    which, gate = divmod(position, cell.gates)
+                    gates[which].own(share).row(sample).store(share.hidden * gate + unit, value, mask)
                 for running, value in zip(carried, earlier, strict=True):
                     running.row(sample).store(unit, value)
             meeting.wait()
-            of_state = State(gates.start + share.hidden * (cell.diffs - cell.gates), gates.pitch)
-            recurrent.multiply(samples, of_state.row, through_product.start, is_reversed=(turn & 1).eq(1))
+            recurrent.multiply(samples, gates[-1].row, through_product.start, is_reversed=(turn & 1).eq(1))
             for sample, unit, _ in each_vector(share, samples):
                 diff_h = carried[0].row(sample)
                 diff_h.store(unit, diff_h.load(unit) + through_product.row(sample).load(unit))

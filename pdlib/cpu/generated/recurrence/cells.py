@@ -15,8 +15,8 @@ class Cell(NamedTuple):
 
     `forward(of_input, of_state, states)` gives the new states and what to keep. `of_input` has a row for each bias.
 
-    `backward(states, kept, diff_new_states)` gives `diffs` gradients, and those of the states that bypass the product.
-    The former start with those of `of_input` and end with those of `of_state`, which are often the same.
+    `backward(states, kept, diff_new_states)` gives the gradients of the gates, and those of the states that bypass the
+    product. The former are `diffs` sets: that of `of_input`, and that of `of_state` unless it is the same.
     """
 
     gates: int
@@ -63,8 +63,7 @@ def _gru_backward(states: Values, kept: Values, diffs: Values) -> tuple[Values, 
     (h,), (update, reset, candidate, recurrent), (diff_h,) = states, kept, diffs
     diff_candidate = diff_h * (1.0 - update) * _tanh_slope(candidate)
     gates = [diff_h * (h - candidate) * _sigmoid_slope(update), diff_candidate * recurrent * _sigmoid_slope(reset)]
-    diff_recurrent = diff_candidate * reset
-    return [*gates, diff_candidate, diff_recurrent, *gates, diff_recurrent], [diff_h * update]
+    return [*gates, diff_candidate, *gates, diff_candidate * reset], [diff_h * update]
 
 
 def _vanilla(activation: Callable[[Value], Value], gradient: Callable[[Value, Value], Value]) -> Cell:
@@ -79,8 +78,8 @@ def _vanilla(activation: Callable[[Value], Value], gradient: Callable[[Value, Va
 
 
 _CELLS = {
-    "lstm": Cell(gates=4, biases=4, states=2, kept=4, diffs=4, forward=_lstm, backward=_lstm_backward),
-    "lbr_gru": Cell(gates=3, biases=4, states=1, kept=4, diffs=7, forward=_gru, backward=_gru_backward),
+    "lstm": Cell(gates=4, biases=4, states=2, kept=4, diffs=1, forward=_lstm, backward=_lstm_backward),
+    "lbr_gru": Cell(gates=3, biases=4, states=1, kept=4, diffs=2, forward=_gru, backward=_gru_backward),
     "tanh": _vanilla(tanh, lambda y, diff: diff * _tanh_slope(y)),
     "logistic": _vanilla(sigmoid, lambda y, diff: diff * _sigmoid_slope(y)),
     "relu": _vanilla(lambda x: maximum(x, 0.0), lambda y, diff: select(y <= 0.0, 0.0, diff)),
