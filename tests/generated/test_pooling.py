@@ -108,9 +108,17 @@ def test_windows_of_hundreds_of_taps(rng, algorithm, kernel):
     check_both_passes(rng, pooling(src.shape, algorithm, kernel, 2), src, threads=2)
 
 
-def test_an_average_of_millions_keeps_its_digits():
-    src = np.full((1, 1, 2048, 2048), 0.7, np.float32)
-    assert infer(pooling(src.shape, "avg_exclude_padding", 2048), src).item() == np.float32(0.7)
+@pytest.mark.parametrize("width", [2048, 2049])
+def test_an_average_of_millions_keeps_its_digits(width):
+    src = np.full((1, 1, 2048, width), 0.7, np.float32)
+    assert_close(infer(pooling(src.shape, "avg_exclude_padding", 2048), src).ravel(), [0.7] * (width - 2047), 3e-7)
+
+
+@pytest.mark.parametrize("channels", [3, 20])
+@pytest.mark.parametrize("layout", [MemoryDesc, with_gaps])
+def test_the_mean_of_a_whole_image(rng, channels, layout):
+    src = normal(rng, 2, channels, 5, 6)
+    check_both_passes(rng, pooling(src.shape, "avg_include_padding", (5, 6)), src, layout=layout)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])

@@ -8,10 +8,12 @@ import numpy as np
 
 from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.generated.pooling.passes import Variant, backward, forward
-from pdlib.cpu.kernel import Kernel, Places
+from pdlib.cpu.kernel import Kernel, Places, inference_kernel
 from pdlib.cpu.opaque import workspace_md
 from pdlib.cpu.runtime.program import Program
 from pdlib.cpu.runtime.threads import threads_for_work
+from pdlib.desc.array_ops.expression import Expression
+from pdlib.desc.array_ops.terms import call, source
 from pdlib.desc.dtypes import DTYPES, INT8, ITEMSIZES
 from pdlib.desc.kinds.pooling import Pooling
 from pdlib.desc.memory_desc import MemoryDesc
@@ -21,6 +23,7 @@ from pdlib.errors import UnimplementedError
 NAME = "pdlib:pooling"
 UNROLLED_KERNELS = ((1, 2), (1, 3), (2, 2), (3, 3))
 MOST_F32_TERMS = 256  # a longer average adds in f64
+FEWEST_CHANNELS = 8  # with fewer, the mean of a whole image is faster with its vectors along the pixels
 WORK_OF_A_TAP = 4  # in multiply-adds
 _UNIT_AXIS = (1, 1, 1, 1, 1, 0, 0, 1, 0, 0)
 
@@ -29,6 +32,8 @@ def pooling_kernel(request: Request) -> Kernel:
     """Both passes in f32, and an int8 maximum in inference."""
     op, names = cast(Pooling, request.op), ("src", "dst") if request.is_fwd else ("diff_src", "diff_dst")
     _check(request, op)
+    if request.is_fwd and _is_mean_of_thin_image(op, request.mds["src"]):
+        return _mean_kernel(request)
     variant = _variant(op, request.data_type, request.prop_kind != "forward_inference")
     src, dst = (_channels_innermost(request.mds[name]) for name in names)
     mds = {names[0]: src, names[1]: dst}
@@ -54,6 +59,21 @@ def _check(request: Request, op: Pooling) -> None:
         raise UnimplementedError("it covers only tensors with elements, and no post-ops")
     if math.prod(op.window.kernel) >= 2**31:
         raise UnimplementedError("it covers only kernels of fewer than 2**31 taps")
+
+
+def _is_mean_of_thin_image(op: Pooling, src: MemoryDesc) -> bool:
+    is_whole = op.window.kernel == src.shape[2:] and not any(op.window.before + op.window.after)
+    return op.algorithm != "max" and is_whole and max(op.window.dilations) == 1 and src.shape[1] < FEWEST_CHANNELS
+
+
+def _mean_kernel(request: Request) -> Kernel:
+    src, dst = (md if md.is_plain else md.plain() for md in (request.mds["src"], request.mds["dst"]))
+    mean = inference_kernel(Expression(1, (call("mean", source(0)),), tuple(range(2, src.ndim))), src_0=src, dst_0=dst)
+
+    def emit(program: Program, at: Places) -> None:
+        program.add(mean, {"src_0": at["src"], "dst_0": at["dst"]})
+
+    return Kernel(f"{NAME}+mean", {"src": src, "dst": dst}, emit)
 
 
 @lru_cache(maxsize=256)
