@@ -3,7 +3,7 @@ import gc
 import numpy as np
 import pytest
 
-from pdlib import Attr, MemoryDesc, UnimplementedError, post_ops
+from pdlib import Attr, InnerProductFwdPD, MemoryDesc, UnimplementedError, post_ops
 from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.routines import Routine, add_calling
 from pdlib.cpu.engine import fastest
@@ -28,7 +28,7 @@ def blocks(request, monkeypatch):
     """Small blocks take small problems through every loop."""
     if request.param == "small":
         limits = {"DEEPEST_CHUNK": 16, "DEEPEST_STREAMED_CHUNK": 32, "MOST_BLOCK_ROWS": 12, "MOST_OPEN_COLUMNS": 128}
-        for name, value in limits.items():
+        for name, value in (limits | {"DEEPEST_WAITING_CHUNK": 16}).items():
             monkeypatch.setattr(blocking, name, value)
 
 
@@ -252,7 +252,7 @@ def test_convolutions_of_random_geometry(threads, blocks):
         kernel, strides, dilations = (rng.integers(1, most, rank) for most in (6, 4, 3))
         padding = rng.integers(0, 6, (rank, 2))
         sizes = np.maximum((kernel - 1) * dilations + 1 - padding.sum(1), 1) + rng.integers(0, 12, rank)
-        src, weights = (int(rng.integers(1, 4)), channels, *sizes.tolist()), (20, channels, *kernel.tolist())
+        src, weights = (int(rng.integers(1, 4)), channels, *sizes.tolist()), (35, channels, *kernel.tolist())
         geometry = strides.tolist(), dilations.tolist(), padding.tolist()
         check_convolution(convolution(src, weights, *geometry, gap=int(rng.choice([0, 0, 3]))), threads)
 
@@ -265,6 +265,15 @@ def test_convolution_with_an_operand(shape, kernel):
     check_convolution(request, 2, lambda y, other, **_: y + other)
 
 
+def test_descriptors_list_it_and_run_it_on_arrays():
+    rng = np.random.default_rng(0)
+    src, weights = normal(rng, 5, 21), normal(rng, 70, 21)
+    first = InnerProductFwdPD(src.shape, weights.shape, prop_kind="forward_inference")
+    (pd,) = (other for other in first.alternatives() if other.impl == "pdlib:product_packed")
+    pd.create_primitive().execute(src=src, weights=weights, dst=(dst := np.empty((5, 70), np.float32)))
+    assert_close(dst, src.astype(np.float64) @ weights.T)
+
+
 def test_plans_take_it():
     assert fastest(linear(4, 17, 64, term=call("relu", source(0)))).name == "pdlib:product_packed"
 
@@ -273,6 +282,7 @@ def test_plans_take_it():
     ("make", "reason"),
     [
         (lambda: convolution((1, 8, 9, 9), (8, 8, 3, 3), algorithm="winograd"), "direct convolution"),
+        (lambda: convolution((1, 64, 9, 9), (8, 64, 3, 3)), "few output channels"),
         (lambda: linear(2048, 1024, 1024, laid_out((1024, 1024))), "large plain"),
         (lambda: linear(2, 32, 64, MemoryDesc((64, 32), "f32", "AB8b8a")), "plain or in"),
         (lambda: linear(2, 3, 4, attr=Attr(scales={"src": 0})), "no scales"),

@@ -5,6 +5,7 @@ neighbouring pixels, and the product's `finish` writes them to dst.
 """
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Generic, NamedTuple
 
@@ -13,11 +14,12 @@ from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.routines import Callee, add_calling
+from pdlib.cpu.codegen.unrolling import walk
 from pdlib.cpu.codegen.values import Value, as_value, maximum, minimum, vector
-from pdlib.cpu.generated.product.blocking import SCRATCH_GAP, Number
-from pdlib.cpu.generated.product.finish import expect_f32, finish_of, with_adjacent
+from pdlib.cpu.generated.product.blocking import SCRATCH_GAP, Number, even_part
+from pdlib.cpu.generated.product.finish import expect_f32, finish_of
 from pdlib.cpu.generated.product.panels import LINE
-from pdlib.cpu.generated.product.windows import Axis, spatial_axes
+from pdlib.cpu.generated.product.windows import Axis, channels_last_source, spatial_axes
 from pdlib.cpu.generated.tiles import in_fewest_vectors
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.runtime.program import Program
@@ -52,6 +54,10 @@ class _Taps(NamedTuple):
     def tile_pixels(self) -> int:
         return min(TILE_PIXELS, (_WIDEST_SPAN - self.extent) // self.stride + 1)
 
+    @property
+    def span(self) -> int:
+        return (self.tile_pixels - 1) * self.stride + self.extent
+
 
 class _Layout(NamedTuple, Generic[Number]):
     channels: Number
@@ -76,11 +82,11 @@ def depthwise_kernel(request: Request) -> Kernel:
     taps = _Taps(op.window.kernel[-1], op.window.strides[-1], op.window.dilations[-1])
     if taps.extent > _WIDEST_SPAN:
         raise UnimplementedError(f"it covers only windows up to {_WIDEST_SPAN} wide")
-    src = mds["src"] = with_adjacent(mds["src"], 1)
+    src = mds["src"] = channels_last_source(request)
     mds["weights"], finish = _channels_innermost(mds["weights"]), finish_of(request, mds, "dst", 1)
     down, across = spatial_axes(src, mds["dst"].shape, op.window)
     layout = _layout(src, down, across, math.prod(op.window.kernel[:-1]), taps)
-    threads = min(threads_for_work(mds["dst"].size * (math.prod(op.window.kernel) + A_RESULT)), layout.strips)
+    threads = threads_for_work(mds["dst"].size * (math.prod(op.window.kernel) + A_RESULT)) if layout.strips > 1 else 1
     axes = (None, 0, 1, 2) if src.ndim == 4 else (None, 0, None, 1)
 
     def emit(program: Program, at: Places) -> None:
@@ -100,16 +106,11 @@ def _layout(src: MemoryDesc, down: Axis[int], across: Axis[int], kernel_lines: i
     batch, channels = src.shape[:2]
     # With one line in the window, no line is read twice, and whole pixels stream best.
     fitting = max(LINES_IN_L1 // (kernel_lines * across.size), FEWEST_CHUNK_CHANNELS) if kernel_lines > 1 else channels
-    chunk = _even_part(channels, min(fitting, MOST_STRIP_SUMS // taps.tile_pixels), LINE)
-    pixels = _even_part(across.outputs, MOST_STRIP_SUMS // chunk, taps.tile_pixels)
+    chunk = even_part(channels, min(fitting, MOST_STRIP_SUMS // taps.tile_pixels), LINE)
+    pixels = even_part(across.outputs, MOST_STRIP_SUMS // chunk, taps.tile_pixels)
     line_strips = -(-across.outputs // pixels)
     strips, scratch_size = batch * down.outputs * line_strips, pixels * chunk + SCRATCH_GAP
     return _Layout(channels, src.element_strides[0], kernel_lines, chunk, pixels, line_strips, strips, scratch_size)
-
-
-def _even_part(total: int, about_most: int, multiple: int) -> int:
-    parts = -(-total // about_most)
-    return -(-total // (parts * multiple)) * multiple
 
 
 def _convolve(launch: Launch, taps: _Taps) -> None:
@@ -129,14 +130,18 @@ def _convolve(launch: Launch, taps: _Taps) -> None:
             left = (first_x + x) * taps.stride - across.before
             corner = src + (image * layout.image_step + top * down.step + left * across.step + first_channel)
             is_inside = _bits_between(-left, across.size - left)
+            first_weights = weights + first_channel
             for channel, mask in in_fewest_vectors(channels):
                 tile = [Variable(vector(0.0)) for _ in range(taps.tile_pixels)]
                 with loop(*kernel_lines) as number:
-                    source = corner + (number * down.dilation * down.step + channel)
-                    factors = weights + (number * taps.size * layout.channels + first_channel + channel)
-                    _add_line(tile, taps, (source, across.step), (factors, layout.channels), is_inside, mask)
-                for pixel, total in enumerate(tile):
-                    sums.store((x + pixel) * layout.chunk_channels + channel, total.value)
+                    sources = walk(corner + (number * down.dilation * down.step + channel), across.step, taps.span)
+                    factors = walk(
+                        first_weights + (number * taps.size * layout.channels + channel), layout.channels, taps.size
+                    )
+                    _add_line(tile, taps, sources, factors, is_inside, mask)
+                places = walk(sums + (x * layout.chunk_channels + channel), layout.chunk_channels, len(tile))
+                for place, total in zip(places, tile, strict=True):
+                    place.store(0, total.value)
         finish(sums, pixels, channels, 0, image, y, first_x, first_channel)
 
     first, end = launch.share(layout.strips)
@@ -161,22 +166,22 @@ def _bits_between(low: Value, high: Value) -> Value:
 def _add_line(
     tile: list[Variable],
     taps: _Taps,
-    pixels: tuple[Pointer, Value],
-    weights: tuple[Pointer, Value],
+    pixels: Iterator[Pointer],
+    weights: Iterator[Pointer],
     is_inside: Value,
     mask: Value | None,
 ) -> None:
-    """Load each pixel once, and add it to every sum whose window holds it. Both rows are a start and a step."""
+    """Load each pixel once, and add it to every sum whose window holds it."""
     uses: dict[int, list[tuple[Variable, int]]] = {}
     for number, total in enumerate(tile):
         for tap in range(taps.size):
             uses.setdefault(number * taps.stride + tap * taps.dilation, []).append((total, tap))
-    factors: dict[int, Value] = {}
-    for offset in sorted(uses):
-        for _, tap in uses[offset]:
-            if tap not in factors:  # as late as possible, so that a long kernel fits in the registers
-                factors[tap] = weights[0].load(tap * weights[1], mask)
-        with when((is_inside & 1 << offset).ne(0)):
-            values = pixels[0].load(offset * pixels[1], mask)
-            for total, tap in uses[offset]:
-                total.value = total.value + values * factors[tap]
+    factors: list[Value] = []
+    for offset, pixel in enumerate(pixels):
+        if offset == len(factors) * taps.dilation < taps.extent:  # as late as possible, so that long kernels fit
+            factors.append(next(weights).load(0, mask))
+        if offset in uses:
+            with when((is_inside & 1 << offset).ne(0)):
+                values = pixel.load(0, mask)
+                for total, tap in uses[offset]:
+                    total.value = total.value + values * factors[tap]

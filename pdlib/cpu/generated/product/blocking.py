@@ -1,11 +1,12 @@
 """How a product is cut up among the threads and the caches."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from pdlib.cpu.generated.product.panels import LINE, tile_height
 
 DEEPEST_CHUNK = 512  # a panel of this depth and the next one stay in L2 beside a block of rows
-DEEPEST_STREAMED_CHUNK = 4096  # for one tile of rows, which reads a panel only once
+DEEPEST_STREAMED_CHUNK = 4096  # for dot products, and for one tile of rows, which reads a panel only once
+DEEPEST_WAITING_CHUNK = 192  # for rows that wait for their weights: nothing hides the loading of the first piece
 BLOCK_BYTES = 256 * 1024  # of the left operand
 MOST_BLOCK_ROWS = 192
 MOST_OPEN_COLUMNS = 1024  # whose sums wait in scratch for the next chunk of depth
@@ -13,6 +14,8 @@ WIDEST_ALIASING = 2048  # rows a multiple of a power of two apart take as much o
 ROWS_THAT_HIDE_LOADING = 32  # fewer rows wait for weights that come from beyond L2
 MOST_RESIDENT_WEIGHTS = 32 * 1024  # so many f32 are taken to be in every core's L2
 SHARED_ROW_COST = 8  # what a row costs, in columns, if several cores read it
+FINISHED_WORK = 8192  # depth times width of the tiles that share a call of the epilogue
+MOST_FINISHED_TILES = 4
 SCRATCH_GAP = 1024  # f32 between the scratch of two threads, so that neither prefetches lines that the other writes
 
 Number = TypeVar("Number")
@@ -26,27 +29,54 @@ class Blocking(NamedTuple, Generic[Number]):
     group_panels: Number
     block_rows: Number
     chunk_depth: Number
+    finished_tiles: Number  # in one call of the epilogue
 
 
-def blocking_for(
-    batch: int, rows: int, depth: int, columns: int, width: int, row_step: int, threads: int, is_copied: bool
-) -> Blocking[int]:
-    """For `batch` products of `rows` that lie `row_step` apart. `is_copied` if an operand passes through scratch."""
+# How tiles read the right operand: in panels that are stored so or lie in a plain matrix, as columns, or from a copy.
+Reading = Literal["packed", "in_place", "dots", "copied", "transposed"]
+
+
+class Sizes(NamedTuple):
+    """`products` in a batch, each of `rows` that lie `row_step` apart, and panels of `width`."""
+
+    products: int
+    rows: int
+    depth: int
+    columns: int
+    width: int
+    row_step: int
+
+
+def blocking_for(sizes: Sizes, reading: Reading, has_windows: bool, threads: int) -> Blocking[int]:
+    """The blocks for these sizes, on at most so many threads."""
+    _, rows, depth, columns, width, row_step = sizes
     panels, height = -(-columns // width), tile_height()
-    row_parts, column_parts = _grid(batch * rows, rows, depth, columns, width, threads) if threads > 1 else (1, 1)
-    chunks = -(-depth // (DEEPEST_STREAMED_CHUNK if rows <= height and not is_copied else DEEPEST_CHUNK))
-    chunk_depth = -(-depth // (chunks * LINE)) * LINE
+    row_parts, column_parts = _grid(sizes, threads) if threads > 1 else (1, 1)
+    deepest = DEEPEST_CHUNK
+    if not has_windows and (reading == "dots" or (rows <= height and reading in ("packed", "in_place"))):
+        deepest = DEEPEST_STREAMED_CHUNK
+    elif reading == "packed" and rows <= ROWS_THAT_HIDE_LOADING and depth * columns > MOST_RESIDENT_WEIGHTS:
+        deepest = DEEPEST_WAITING_CHUNK
+    chunk_depth = even_part(depth, deepest, LINE)
     footprint = 4 * max(chunk_depth, min(row_step & -row_step, WIDEST_ALIASING))
     block_rows = min(max(min(BLOCK_BYTES // footprint, MOST_BLOCK_ROWS) // height, 1) * height, rows)
-    group_panels = panels if chunks == 1 else min(panels, MOST_OPEN_COLUMNS // width)
-    return Blocking(row_parts, column_parts, group_panels, block_rows, chunk_depth)
+    group_panels = panels if chunk_depth >= depth else min(panels, MOST_OPEN_COLUMNS // width)
+    finished_tiles = max(min(FINISHED_WORK // (depth * width), MOST_FINISHED_TILES), 1)
+    return Blocking(row_parts, column_parts, group_panels, block_rows, chunk_depth, finished_tiles)
 
 
-def _grid(all_rows: int, rows: int, depth: int, columns: int, width: int, threads: int) -> tuple[int, int]:
+def even_part(total: int, about_most: int, multiple: int) -> int:
+    """The size, a multiple of `multiple`, that cuts `total` into the fewest parts of nearly equal size."""
+    parts = -(-total // about_most)
+    return -(-total // (parts * multiple)) * multiple
+
+
+def _grid(sizes: Sizes, threads: int) -> tuple[int, int]:
     """The parts of the rows and of the panels with which the slowest thread ends soonest."""
-    panels = -(-columns // width)
+    products, rows, depth, columns, width, _ = sizes
+    panels, all_rows = -(-columns // width), products * rows
     fewest_rows = tile_height() if depth * columns <= MOST_RESIDENT_WEIGHTS else ROWS_THAT_HIDE_LOADING
-    fewest_rows *= max(all_rows // rows // threads, 1)
+    fewest_rows *= max(products // threads, 1)
 
     def cost(grid: tuple[int, int]) -> int:
         own_rows, own_columns = -(-all_rows // grid[0]), min(-(-panels // grid[1]) * width, columns)

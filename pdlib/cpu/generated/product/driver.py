@@ -16,7 +16,7 @@ STREAMING_DISTANCE = 4096  # the bytes by which a lone tile prefetches ahead of 
 
 
 class Layout(NamedTuple, Generic[Number]):
-    """Sizes and steps, in f32. The last four divide each thread's scratch: left's copy, right's copy, the sums."""
+    """Sizes and steps, in f32. A thread's scratch holds a copy of rows, a copy of a panel, and the sums."""
 
     depth: Number
     columns: Number
@@ -39,6 +39,18 @@ class Block(NamedTuple):
     rows: Value
     left_offset: Value
     right: Pointer
+
+
+class Piece(NamedTuple):
+    """Where a chunk of depth of one panel meets a block. `upcoming` is the part of right that the next piece reads."""
+
+    left: Pointer
+    right: Pointer
+    upcoming: Pointer
+    k: Value
+    depth: Value
+    column: Value
+    first_sums_row: Value  # where its sums wait, if the depth has several chunks
 
 
 def multiply(launch: Launch) -> None:
@@ -97,7 +109,7 @@ class _Driver:
         """Each chunk of the rows meets every panel while it is in L2."""
         layout, chunk = self.layout, self.blocking.chunk_depth
 
-        def piece(panel: Value, k: Operand) -> Pointer:
+        def right_at(panel: Value, k: Value) -> Pointer:
             return block.right + (panel * layout.panel_step + k * layout.right_step)
 
         with loop(0, layout.depth, chunk) as k:
@@ -105,41 +117,36 @@ class _Driver:
             with when(self.copy_rows.is_given):
                 self.copy_rows(self.left, self.scratch, block.left_offset, block.rows, k, depth)
             left = self.scratch.choose(self.copy_rows.is_given, self.left + (block.left_offset + k * layout.left_step))
+            restart = right_at(first_panel, select(is_last_chunk, 0, k + chunk))
             with loop(first_panel, end_panel) as panel:
-                right, restart = piece(panel, k), piece(first_panel, select(is_last_chunk, 0, k + chunk))
-                upcoming = piece(panel + 1, k).choose(
-                    panel + 1 < end_panel, restart.choose(has_more_rows | ~is_last_chunk, right)
-                )
-                self._multiply_piece(block, left, right, upcoming, panel, panel - first_panel, k, depth)
+                right = right_at(panel, k)
+                after_the_panels = restart.choose(has_more_rows | ~is_last_chunk, right)
+                upcoming = right_at(panel + 1, k).choose(panel + 1 < end_panel, after_the_panels)
+                sums_row = (panel - first_panel) * self.blocking.block_rows
+                self._multiply_piece(block, Piece(left, right, upcoming, k, depth, panel * layout.width, sums_row))
 
-    def _multiply_piece(
-        self,
-        block: Block,
-        left: Pointer,
-        right: Pointer,
-        upcoming: Pointer,
-        panel: Value,
-        place_in_group: Value,
-        k: Value,
-        depth: Value,
-    ) -> None:
-        """Tiles of nearly equal height run down the rows. Between them they prefetch the `upcoming` piece of right."""
-        layout, column = self.layout, panel * self.layout.width
-        columns, copy = minimum(layout.width, layout.columns - column), self.scratch + layout.panel_offset
+    def _multiply_piece(self, block: Block, piece: Piece) -> None:
+        """Tiles of nearly equal height run down the rows, and between them they prefetch the upcoming piece."""
+        layout, depth = self.layout, piece.depth
+        columns, copy = minimum(layout.width, layout.columns - piece.column), self.scratch + layout.panel_offset
         with when(self.copy_panel.is_given):
-            self.copy_panel(right, copy, depth, columns)
-        right = copy.choose(self.copy_panel.is_given, right)
+            self.copy_panel(piece.right, copy, depth, columns)
+        right = copy.choose(self.copy_panel.is_given, piece.right)
         row_step = select(self.copy_rows.is_given, layout.copied_row, self.left_steps[-1])
         tiles = _divided_up(block.rows, tile_height())
         lowest, taller_tiles, pace = block.rows // tiles, block.rows % tiles, _divided_up(layout.panel_pace, tiles)
-        ahead = upcoming.to("u8").choose(tiles > 1, right.to("u8") + STREAMING_DISTANCE)
-        tile_routine = self.last_tile.choose(columns < layout.width, self.tile)
-        with loop(0, tiles) as tile:
-            row, height = tile * lowest + minimum(tile, taller_tiles), lowest + (tile < taller_tiles).to("s64")
-            waiting_row = select(depth < layout.depth, place_in_group * self.blocking.block_rows + row, 0)
-            sums = self.scratch + (layout.sums_offset + waiting_row * widest_panel())
-            tile_routine(
-                *Call(left + row * row_step, right, sums, ahead + tile * pace * depth, pace, height, depth, columns, k)
-            )
-            with when((k + depth).eq(layout.depth)):
-                self.finish(sums, height, columns, *block.corner[:-1], block.corner[-1] + row, column)
+        ahead = piece.upcoming.to("u8").choose(tiles > 1, right.to("u8") + STREAMING_DISTANCE)
+        multiply_tile = self.last_tile.choose(columns < layout.width, self.tile)
+        row = Variable(0)
+        with loop(0, tiles, self.blocking.finished_tiles) as first_tile:
+            first_row = row.value
+            sums_row = select(depth < layout.depth, piece.first_sums_row + first_row, 0)
+            sums = self.scratch + (layout.sums_offset + sums_row * widest_panel())
+            with loop(first_tile, minimum(first_tile + self.blocking.finished_tiles, tiles)) as tile:
+                left, own_sums = piece.left + row.value * row_step, sums + (row.value - first_row) * widest_panel()
+                height, own_ahead = lowest + (tile < taller_tiles).to("s64"), ahead + tile * pace * depth
+                multiply_tile(*Call(left, right, own_sums, own_ahead, pace, height, depth, columns, piece.k))
+                row.value = row.value + height
+            with when((piece.k + depth).eq(layout.depth)):
+                *batch_indices, block_row = block.corner
+                self.finish(sums, row.value - first_row, columns, *batch_indices, block_row + first_row, piece.column)

@@ -85,9 +85,14 @@ def finish_of(request: Request, mds: dict[str, MemoryDesc], dst: str, column_axi
     return Finish(epilogue.term, tensors, has_bias)
 
 
+def has_adjacent(md: MemoryDesc, axis: int) -> bool:
+    """Whether the layout is plain, and its elements along `axis` lie side by side."""
+    return md.is_plain and (md.element_strides[axis] == 1 or md.shape[axis] == 1)
+
+
 def with_adjacent(md: MemoryDesc, axis: int) -> MemoryDesc:
     """`md` if the elements along `axis`, which is 1 or the last, are adjacent. Otherwise a layout where they are."""
-    if md.is_plain and (md.element_strides[axis] == 1 or md.shape[axis] == 1):
+    if has_adjacent(md, axis):
         return md
     return md.channels_last() if axis == 1 else md.plain()
 

@@ -1,13 +1,12 @@
 """The entry of the implementation list."""
 
 import math
-from typing import Literal
 
 from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.routines import Routine, add_calling
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.generated.product.bias_gradient import sum_columns
-from pdlib.cpu.generated.product.blocking import SCRATCH_GAP, Blocking, blocking_for
+from pdlib.cpu.generated.product.blocking import SCRATCH_GAP, Blocking, Reading, Sizes, blocking_for
 from pdlib.cpu.generated.product.driver import Layout, multiply
 from pdlib.cpu.generated.product.finish import expect_f32, with_adjacent
 from pdlib.cpu.generated.product.multiply import dot_tile, panel_tile
@@ -32,9 +31,6 @@ MOST_DOT_ROWS = 18  # more rows repay the transposing of a panel
 DEPTH_FOR_A_DOT_ROW = 16  # and so do shallower ones
 LARGEST_UNCOPIED_RIGHT = 8 * 1024  # f32; so small a matrix stays in L1 whatever its stride
 
-# How tiles read the right operand: in panels that are stored so or lie in a plain matrix, as columns, or from a copy.
-Reading = Literal["packed", "in_place", "dots", "copied", "transposed"]
-
 
 def product_kernel(request: Request) -> Kernel:
     """Open weights are packed in panels, whose layout depends only on their shape and the CPU."""
@@ -48,9 +44,10 @@ def product_kernel(request: Request) -> Kernel:
     left_steps, right_steps = (
         [0 if axis is None else steps[axis] for axis in axes] for steps in (problem.left.outer, problem.right.outer)
     )
-    is_copied = bool(problem.windows) or reading in ("copied", "transposed")
-    blocking = blocking_for(products, rows, depth, columns, problem.right.width, left_steps[-1], threads, is_copied)
-    threads = blocking.row_parts * blocking.column_parts
+    matrices = Sizes(products, rows, depth, columns, problem.right.width, left_steps[-1])
+    blocking = blocking_for(matrices, reading, bool(problem.windows), threads)
+    parts = blocking.row_parts * blocking.column_parts
+    threads = threads if parts > 1 else 1  # all or one, because OpenMP ends the threads that a smaller team leaves out
     layout = _layout(problem, reading, blocking)
     if "diff_bias" in mds:
         mds["diff_bias"] = with_adjacent(mds["diff_bias"], 0)
@@ -62,7 +59,7 @@ def product_kernel(request: Request) -> Kernel:
             _panel_copier(problem, reading),
             problem.finish.routine(at, axes, widest_panel()),
         )
-        places = at[problem.left.name], at[problem.right.name], program.scratch(4 * threads * layout.scratch_size)
+        places = at[problem.left.name], at[problem.right.name], program.scratch(4 * parts * layout.scratch_size)
         numbers = *layout, *blocking, *sizes, *left_steps, *right_steps, products * rows
         add_calling(program, compiled(multiply), threads, routines, *places, *numbers)
         if "diff_bias" in mds:
@@ -92,7 +89,8 @@ def _layout(problem: Problem, reading: Reading, blocking: Blocking[int]) -> Layo
     copied_row = (chunk + LINE) | LINE if problem.windows else 0  # an odd number of lines spreads over the cache
     panel_offset = blocking.block_rows * copied_row
     sums_offset = panel_offset + (chunk * widest_panel() if reading in ("copied", "transposed") else 0)
-    rows_of_sums = blocking.group_panels * blocking.block_rows if chunk < problem.depth else tile_height()
+    waiting_rows = blocking.group_panels * blocking.block_rows
+    rows_of_sums = waiting_rows if chunk < problem.depth else blocking.finished_tiles * tile_height()
     return Layout(
         depth=problem.depth,
         columns=problem.columns,
@@ -116,10 +114,9 @@ def _tiles(problem: Problem, reading: Reading, left_row: int) -> tuple[Routine, 
         dots = Routine(compiled(dot_tile), (left_row, right.column_step))
         return dots, dots
     bound = left_row, problem.left.inner, right.depth_step if reading in ("packed", "in_place") else widest_panel()
-    whole, last = min(right.width, problem.columns), problem.columns % right.width or right.width
-    return Routine(compiled(panel_tile, -(-whole // lanes)), bound), Routine(
-        compiled(panel_tile, -(-last // lanes)), bound
-    )
+    widths = min(right.width, problem.columns), problem.columns % right.width or right.width
+    whole, last = (compiled(panel_tile, -(-width // lanes), problem.left.inner <= 1) for width in widths)
+    return Routine(whole, bound), Routine(last, bound)
 
 
 def _panel_copier(problem: Problem, reading: Reading) -> Routine | None:

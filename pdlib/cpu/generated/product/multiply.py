@@ -8,9 +8,10 @@ from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes, stack_array
 from pdlib.cpu.codegen.routines import bound_arguments
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, minimum, shuffle, vector
+from pdlib.cpu.codegen.unrolling import walk
+from pdlib.cpu.codegen.values import Operand, Value, minimum, shuffle, vector
 from pdlib.cpu.generated.product.panels import LINE, tile_height, widest_panel
-from pdlib.cpu.generated.tiles import Tile, multiply_add, zero_tile
+from pdlib.cpu.generated.tiles import Tile
 
 BUSY_SUMS = 8  # independent sums that hide the latency of a multiply-add
 MOST_CHAINS = 4
@@ -37,14 +38,15 @@ class Call(NamedTuple):
         return cls(call.pointer(), call.pointer(), call.pointer(), call.pointer("u8"), *call.integers(5))
 
 
-def panel_tile(call: Launch, vectors: int) -> None:
-    """Rows of any strides times a panel that is `vectors` wide."""
+def panel_tile(call: Launch, vectors: int, is_contiguous: bool) -> None:
+    """Rows times a panel that is `vectors` wide. The rows have any strides, unless `is_contiguous` in depth."""
     left_row, left_step, right_step = bound_arguments(call).integers(3)
     tile, lanes = Call.read(call), target().lanes
     with when(tile.adds_to_sums > 0), loop(0, tile.height * widest_panel(), LINE) as position:
         tile.sums.prefetch(position)
     for height in _each_height(tile.height):
-        sums = _panel_sums(tile, [tile.left + row * left_row for row in range(height)], left_step, right_step, vectors)
+        rows = list(walk(tile.left, left_row, height))
+        sums = _panel_sums(tile, rows, 1 if is_contiguous else left_step, right_step, vectors)
         places = [row * widest_panel() + column * lanes for row in range(height) for column in range(vectors)]
         totals = [Variable(total) for row in sums for total in row]
         with when(tile.adds_to_sums > 0):
@@ -60,37 +62,30 @@ def _each_height(height: Value) -> Iterator[int]:
             yield known
 
 
-def _panel_sums(tile: Call, rows: list[Pointer], left_step: Value, right_step: Value, vectors: int) -> Tile:
+def _panel_sums(tile: Call, rows: list[Pointer], left_step: Operand, right_step: Value, vectors: int) -> Tile:
     lanes, lines = target().lanes, -(-vectors * target().lanes // LINE)
     prefetches = lines if len(rows) < LOWEST_SHARING_TILE else min(lines, SHARED_PREFETCHES)
     ahead = [tile.ahead + tile.pace * number // prefetches for number in range(prefetches)]
-
-    def panel_row(k: Value) -> list[Value]:
-        for line in ahead:
-            line.prefetch(k * tile.pace, level=2)
-        return [(tile.right + k * right_step).load(column * lanes) for column in range(vectors)]
-
-    chains = min(BUSY_SUMS // (len(rows) * vectors), MOST_CHAINS)
-    if chains < 2:
-        return multiply_add(
-            zero_tile(len(rows), vectors), tile.depth, lambda row, k: rows[row][k * left_step], panel_row
-        )
-
-    # So few sums would wait for each other, so each is split into chains that take the steps of depth in turn.
+    # A few sums would wait for each other, so each is split into chains that take the steps of depth in turn.
+    chains = max(min(BUSY_SUMS // (len(rows) * vectors), MOST_CHAINS), 1)
     sums = [[[Variable(vector(0.0)) for _ in range(chains)] for _ in range(vectors)] for _ in rows]
 
     def add_step(k: Value, chain: int) -> None:
-        columns = panel_row(k)
+        for line in ahead:
+            line.prefetch(k * tile.pace, level=2)
+        columns = [(tile.right + k * right_step).load(column * lanes) for column in range(vectors)]
         for row, totals in zip(rows, sums, strict=True):
+            factor = vector(row[k * left_step])
             for total, column in zip(totals, columns, strict=True):
-                total[chain].value = total[chain].value + row[k * left_step] * column
+                total[chain].value = total[chain].value + factor * column
 
     whole = tile.depth - tile.depth % chains
     with loop(0, whole, chains) as k:
         for chain in range(chains):
             add_step(k + chain, chain)
-    with loop(whole, tile.depth) as k:
-        add_step(k, 0)
+    if chains > 1:
+        with loop(whole, tile.depth) as k:
+            add_step(k, 0)
     return [[sum((part.value for part in rest), first.value) for first, *rest in row] for row in sums]
 
 
@@ -103,7 +98,7 @@ def dot_tile(call: Launch) -> None:
     with loop(0, tile.columns, group) as first:
         columns = [tile.right + minimum(first + number, tile.columns - 1) * right_column for number in range(group)]
         for height in _each_height(tile.height):
-            rows = [tile.left + row * left_row for row in range(height)]
+            rows = list(walk(tile.left, left_row, height))
             for number, dot in enumerate(_dots(rows, columns, whole, group * right_column)):
                 partial.store(number * lanes, dot)
         with loop(0, tile.height) as row:
@@ -121,11 +116,11 @@ def dot_tile(call: Launch) -> None:
 
 def _dots(rows: list[Pointer], columns: list[Pointer], depth: Value, next_columns: Value) -> list[Value]:
     sums = [[Variable(vector(0.0)) for _ in columns] for _ in rows]
-    ahead = [column + next_columns for column in columns]
+    ahead = columns[0] + next_columns  # adjacent columns are one stream, which is asked for in order
     with loop(0, depth, target().lanes) as k:
         loaded = [column.load(k) for column in columns]
-        for column in ahead if len(rows) < LOWEST_SHARING_TILE else ():
-            column.prefetch(k)
+        for line in range(0, len(columns) * target().lanes, LINE):
+            (ahead + k * len(columns)).prefetch(line)
         for row, totals in zip(rows, sums, strict=True):
             factor = row.load(k)
             for total, column_values in zip(totals, loaded, strict=True):

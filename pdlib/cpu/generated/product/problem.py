@@ -4,13 +4,15 @@ import math
 from typing import NamedTuple
 
 from pdlib.cpu.generated.product.finish import BATCH_AXES, Finish, Strided, finish_of, strided, with_adjacent
-from pdlib.cpu.generated.product.panels import in_panels, panel_width
-from pdlib.cpu.generated.product.windows import window_arguments
+from pdlib.cpu.generated.product.panels import LINE, in_panels, panel_width
+from pdlib.cpu.generated.product.windows import channels_last_source, window_arguments
 from pdlib.desc.checks import Shape
 from pdlib.desc.kinds.convolution import Convolution
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
+
+FEWEST_WINDOW_COLUMNS = 32  # fewer output channels do not repay the copying of windows, except in a stem
 
 
 class Right(NamedTuple):
@@ -96,8 +98,11 @@ def _convolution(request: Request, op: Convolution, mds: dict[str, MemoryDesc]) 
     window, (batch, columns, *sizes) = op.window, (request.forward or request).mds["dst"].shape
     if not request.is_fwd or op.groups > 1 or op.algorithm == "winograd" or len(sizes) > 2:
         raise UnimplementedError("it covers only the forward pass of direct convolution in 1-D and 2-D, without groups")
-    src = mds["src"] = with_adjacent(mds["src"], 1)
+    src = mds["src"] = channels_last_source(request)
     outer, taps = (batch, *sizes), math.prod(window.kernel)
+    is_thin = columns < FEWEST_WINDOW_COLUMNS and src.shape[1] >= LINE and taps > math.prod(window.strides)
+    if is_thin and mds["weights"].is_any:
+        raise UnimplementedError("oneDNN is faster for overlapping windows with few output channels")
     if not mds["weights"].is_plain:
         right = _packed(mds, 0, len(outer))
     elif taps == 1:

@@ -9,9 +9,12 @@ from pdlib.cpu.codegen.routines import bound_arguments
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import Value, maximum, minimum, select, vector
 from pdlib.cpu.generated.product.blocking import Number
+from pdlib.cpu.generated.product.finish import has_adjacent, with_adjacent
 from pdlib.desc.checks import Shape
 from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.request import Request
 from pdlib.desc.window import Window
+from pdlib.errors import UnimplementedError
 
 
 class Axis(NamedTuple, Generic[Number]):
@@ -23,6 +26,14 @@ class Axis(NamedTuple, Generic[Number]):
     stride: Number
     dilation: Number
     before: Number
+
+
+def channels_last_source(request: Request) -> MemoryDesc:
+    """The layout of src. Data that is pinned in another order is left to oneDNN, which takes it or warns."""
+    src, dst = request.mds["src"], request.mds["dst"]
+    if not request.epilogue and not all(md.is_any or has_adjacent(md, 1) for md in (src, dst)):
+        raise UnimplementedError("it covers only channels-last data")
+    return with_adjacent(src, 1)
 
 
 def spatial_axes(src: MemoryDesc, dst: Shape, window: Window) -> tuple[Axis[int], Axis[int]]:
