@@ -12,9 +12,9 @@ from pdlib.cpu.generated.casts import stored_kind
 from pdlib.cpu.generated.formulas import evaluate
 from pdlib.cpu.generated.vector_math import exp_of_negative
 from pdlib.cpu.runtime.program import Runner
-from pdlib.desc.array_ops.functions import FUNCTIONS
-from pdlib.desc.array_ops.terms import call, cast, source
-from pdlib.desc.dtypes import DTYPES
+from pdlib.desc.array_ops.functions import FUNCTIONS, source_gradients
+from pdlib.desc.array_ops.terms import call, cast, number, source, where
+from pdlib.desc.dtypes import DTYPES, ITEMSIZES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -47,7 +47,7 @@ def run(body, settings, arrays):
 
 
 def computed(terms, *arrays, in_scalars=False):
-    types = tuple(next(name for name in DTYPES if DTYPES[name] == array.dtype) for array in arrays)
+    types = tuple(next(name for name in ITEMSIZES if DTYPES[name] == array.dtype) for array in arrays)
     results = [np.empty(arrays[0].shape, DTYPES[term.data_type]) for term in terms]
     run(each_element, (tuple(terms), types, in_scalars), [*arrays, *results])
     return results
@@ -148,7 +148,7 @@ EXACT = {
 def samples(rng, data_type):
     if data_type[0] in "su":
         limits = np.iinfo(DTYPES[data_type])
-        values = np.array([limits.min + 1, limits.max, *range(-4, 8), *rng.integers(-(2**62), 2**62, 20)])
+        values = np.array([limits.min, limits.min + 1, limits.max, *range(-4, 8), *rng.integers(-(2**62), 2**62, 20)])
     else:
         values = np.concatenate([SPECIAL, rng.normal(0, 9, 30)])
     return values.astype(DTYPES[data_type])
@@ -179,7 +179,7 @@ def saturated(values, dtype):
     return np.array(whole, dtype)
 
 
-@pytest.mark.parametrize("old", DTYPES)
+@pytest.mark.parametrize("old", ITEMSIZES)
 def test_casts(rng, old):
     if old in ("f16", "bf16"):
         x = np.arange(2**16, dtype=np.uint16).view(DTYPES[old])
@@ -189,6 +189,110 @@ def test_casts(rng, old):
         x = np.concatenate([sweep(rng, 2000), np.fromiter(ties, np.float32)])
     else:
         x = samples(rng, old)
-    for new, actual in zip(DTYPES, computed([cast(source(0, old), new) for new in DTYPES], x), strict=True):
+    for new, actual in zip(ITEMSIZES, computed([cast(source(0, old), new) for new in ITEMSIZES], x), strict=True):
         saturates = "f" in old and new[0] in "su"
         assert_same(actual, saturated(x.astype(float), DTYPES[new]) if saturates else x.astype(DTYPES[new]), new)
+
+
+def softplus(x):
+    return np.logaddexp(0, x)
+
+
+def sech_squared(x):
+    return np.cosh(x) ** -2.0
+
+
+def density(x):
+    return np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+
+
+def cubic(x):
+    return math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)
+
+
+def cubic_slope(x):
+    return math.sqrt(2 / math.pi) * (1 + 3 * 0.044715 * x**2)
+
+
+# For each function its value, and then each argument's slope. A list holds terms of a sum, which may cancel.
+CALCULUS = {
+    "add": lambda a, b: (a + b, 1, 1),
+    "sub": lambda a, b: (a - b, 1, -1),
+    "mul": lambda a, b: (a * b, b, a),
+    "div": lambda a, b: (a / b, 1 / b, -a / b**2),
+    "mod": lambda a, b: (a % b, 1, -(a // b)),
+    "pow": lambda a, b: (a**b, b * a ** (b - 1), a**b * np.log(a)),
+    "maximum": lambda a, b: (np.maximum(a, b), np.heaviside(a - b, 0.5), np.heaviside(b - a, 0.5)),
+    "minimum": lambda a, b: (np.minimum(a, b), np.heaviside(b - a, 0.5), np.heaviside(a - b, 0.5)),
+    "neg": lambda x: (-x, -1),
+    "abs": lambda x: (abs(x), np.sign(x)),
+    "sqrt": lambda x: (x**0.5, 0.5 * x**-0.5),
+    "exp": lambda x: (np.exp(x), np.exp(x)),
+    "expm1": lambda x: (np.expm1(x), np.exp(x)),
+    "log": lambda x: (np.log(x), 1 / x),
+    "log1p": lambda x: (np.log1p(x), 1 / (1 + x)),
+    "sin": lambda x: (np.sin(x), np.cos(x)),
+    "cos": lambda x: (np.cos(x), -np.sin(x)),
+    "tanh": lambda x: (np.tanh(x), sech_squared(x)),
+    "sigmoid": lambda x: (sigmoid(x), sech_squared(x / 2) / 4),
+    "normal_cdf": lambda x: (normal_cdf(x), density(x)),
+    "relu": lambda x: (np.maximum(x, 0), x > 0),
+    "leaky_relu": lambda x, slope: (np.where(x > 0, x, x * slope), np.where(x > 0, 1, slope), np.minimum(x, 0)),
+    "clip": lambda x, low, high: (
+        np.clip(x, low, high),
+        (low < x) & (x < high),
+        (x <= low) & (low < high),
+        (high <= x) | (high <= low),
+    ),
+    "elu": lambda x, alpha: (np.where(x > 0, x, alpha * np.expm1(x)), np.where(x > 0, 1, alpha * np.exp(x))),
+    "gelu": lambda x: (x * normal_cdf(x), [normal_cdf(x), x * density(x)]),
+    "gelu_tanh": lambda x: (
+        x * sigmoid(2 * cubic(x)),
+        [sigmoid(2 * cubic(x)), x * sech_squared(cubic(x)) * cubic_slope(x) / 2],
+    ),
+    "silu": lambda x: (x * sigmoid(x), [sigmoid(x), x * sech_squared(x / 2) / 4]),
+    "softplus": lambda x: (softplus(x), sigmoid(x)),
+    "mish": lambda x: (x * np.tanh(softplus(x)), [np.tanh(softplus(x)), x * sigmoid(x) * sech_squared(softplus(x))]),
+    "hardsigmoid": lambda x: (np.clip(x / 6 + 0.5, 0, 1), (abs(x) < 3) / 6),
+    "hardswish": lambda x: (x * np.clip(x + 3, 0, 6) / 6, np.where(abs(x) < 3, (2 * x + 3) / 6, x > 0)),
+}
+# These round an exponent to f32, and its size multiplies that error.
+EXPONENTS = {
+    "pow": lambda a, b: abs(b * np.log(abs(a))) + abs(np.log(abs(a))),
+    "normal_cdf": lambda x: np.minimum(x * x, 200),
+    "gelu": lambda x: np.minimum(x * x, 200) * (x < 0),
+    "gelu_tanh": lambda x: np.minimum(abs(4 * cubic(x)), 200) * (x < 0),
+}
+
+
+def test_every_gradient_has_its_reference():
+    assert {name for name, function in FUNCTIONS.items() if function.gradient} == {*CALCULUS, "where"}
+
+
+@pytest.mark.parametrize("name", CALCULUS)
+def test_values_and_gradients(rng, name):
+    count = CALCULUS[name].__code__.co_argcount
+    if count == 1:
+        arrays = [sweep(rng, 3000)]
+    else:
+        arrays = [np.float32([*rng.normal(0, 4, 5000), *rng.integers(-3, 4, 500) + 0.5]) for _ in range(count)]
+    result, wide = call(name, *map(source, range(count))), [array.astype(float) for array in arrays]
+    gradients = source_gradients(result, number(-0.5), result)
+    actual = computed([result, *(gradients[position] * -2 for position in sorted(gradients))], *arrays)
+    expected, ulps = CALCULUS[name](*wide), 7 + (EXPONENTS[name](*wide) if name in EXPONENTS else 0)
+    assert np.isnan(actual[0][np.isnan(expected[0])]).all()
+    is_usual = np.isfinite(np.float32(expected[0])) & (abs(wide[0]) < 1e38) & ((abs(wide[0]) > 1e-37) | (wide[0] == 0))
+    for values, parts in zip(actual, expected, strict=True):
+        parts = [np.broadcast_to(part, values.shape) * 1.0 for part in (parts if isinstance(parts, list) else [parts])]
+        allowed = ulps * ULP * sum(map(abs, parts)) + 1e-35
+        is_wrong = is_usual & np.isfinite(sum(parts)) & ~(abs(values - sum(parts)) <= allowed)
+        assert not is_wrong.any(), (wide[0][is_wrong][:5], values[is_wrong][:5], sum(parts)[is_wrong][:5])
+
+
+def test_the_gradient_of_where_ignores_the_other_branch():
+    x, dy = source(0), source(1)
+    result = where(x > 0, x * 3, x * 5)
+    gradient = source_gradients(result, dy, result)[0]
+    assert_same(
+        computed([gradient], np.float32([1, -1, 1]), np.float32([2, 2, np.inf]))[0], np.float32([6, 10, np.inf])
+    )

@@ -11,6 +11,7 @@ from pdlib.cpu.codegen.target import target
 from pdlib.cpu.runtime.state import creation_lock
 
 _MOST_CACHED = 512
+_KERNELS_PER_LINKER = 32
 
 _numbers = itertools.count()
 # Code that nothing uses. It is freed under the creation lock, which the collector cannot take, so that no fork
@@ -21,15 +22,15 @@ _retired: list[Any] = []
 class Code:
     """A compiled kernel, which lives as long as this object."""
 
-    __slots__ = ("_tracker", "address", "function")
+    __slots__ = ("_owners", "address", "function")
     _retire = _retired.append  # module globals may be gone when the last kernels die
 
-    def __init__(self, tracker: Any) -> None:
-        self._tracker, self.address = tracker, int(tracker["kernel"])
+    def __init__(self, tracker: Any, linker: Any) -> None:
+        self._owners, self.address = (tracker, linker), int(tracker["kernel"])
         self.function = ffi.cast("int64_t(*)(void **)", self.address)
 
     def __del__(self) -> None:
-        self._retire(self._tracker)
+        self._retire(self._owners)
 
 
 @lru_cache(maxsize=_MOST_CACHED)
@@ -37,12 +38,14 @@ def compiled(body: Callable[..., None], *settings: Hashable) -> Code:
     """The code that `body(launch, *settings)` writes. Whatever changes from call to call is an argument instead."""
     text = module_text(lambda launch: body(launch, *settings))
     with creation_lock:
-        llvm, machine, jit = _toolchain()
+        llvm, machine = _toolchain()
         while _retired:
-            _retired.pop().close()
+            _retired.pop()[0].close()
         with _optimised(text) as module:
             library = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(module))
-        return Code(library.add_current_process().export_symbol("kernel").link(jit, f"kernel{next(_numbers)}"))
+        number = next(_numbers)
+        linker = _linker(number // _KERNELS_PER_LINKER)
+        return Code(library.add_current_process().export_symbol("kernel").link(linker, f"kernel{number}"), linker)
 
 
 def assembly(body: Callable[..., None], *settings: Hashable) -> str:
@@ -52,7 +55,7 @@ def assembly(body: Callable[..., None], *settings: Hashable) -> str:
 
 
 def _optimised(text: str) -> Any:
-    llvm, machine, _ = _toolchain()
+    llvm, machine = _toolchain()
     module = llvm.parse_assembly(text)
     module.triple = machine.triple
     module.verify()
@@ -65,8 +68,15 @@ def _optimised(text: str) -> Any:
     return module
 
 
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 9 kB of every kernel that it ever held, so each serves a few and goes with the last of them."""
+    llvm, machine = _toolchain()
+    return llvm.create_lljit_compiler(machine)
+
+
 @cache
-def _toolchain() -> tuple[Any, Any, Any]:
+def _toolchain() -> tuple[Any, Any]:
     from llvmlite import binding as llvm
 
     llvm.initialize_native_target()
@@ -74,5 +84,4 @@ def _toolchain() -> tuple[Any, Any, Any]:
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=target().cpu, features=target().features, opt=2, reloc="pic", codemodel="small"
     )
-    jit = llvm.create_lljit_compiler(machine)
-    return llvm, machine, jit
+    return llvm, machine

@@ -31,7 +31,7 @@ def _erfc(x: Array) -> Array:
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:
-    powers: Array = np.power(base, abs(exponent))
+    powers: Array = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
     return np.where((exponent < 0) & (abs(base) != 1), 0, powers)
 
 

@@ -57,7 +57,7 @@ def expression_kernel(request: Request) -> Kernel:
         reduced = merged([(space[axis], strides[axis]) for axis in inner_first if axis in op.axes])
         schedule = _reducing(formula, kept, reduced, bool(reduced) and inner_first[0] in op.axes, threads)
     else:
-        schedule = _elementwise(formula, kept)
+        schedule = _elementwise(formula, kept, threads)
     names = [op.sources[term.value] for term in formula.sources] + op.targets
 
     def emit(program: Program, at: Places) -> None:
@@ -68,7 +68,7 @@ def expression_kernel(request: Request) -> Kernel:
     return Kernel(NAME, dict(zip(op.tensors, mds, strict=True)), emit)
 
 
-def _elementwise(formula: Formula, axes: list[Axis]) -> _Schedule:
+def _elementwise(formula: Formula, axes: list[Axis], threads: int) -> _Schedule:
     along, *others = axes or [_single(formula)]
     variant, lanes = variant_of(formula, _steps(along)), target().lanes
     strided = [operand for operand in range(len(formula.sources)) if along.strides[operand] > 1]
@@ -78,6 +78,11 @@ def _elementwise(formula: Formula, axes: list[Axis]) -> _Schedule:
             tile = tuple(NARROW if side <= NARROW else lanes for side in (size, along.size))
             words = table(along, [bands, *others[:position], *others[position + 1 :]])
             return _Schedule(elementwise.in_bands, (variant, turned, tile), words, (size,))
+    if others and others[0].size > NARROW:
+        # What the rows share is computed once for a strip of columns, as in a reduction over the rows.
+        spans = tuple(map(bool, others[0].strides))
+        if variant_of(formula, variant.steps, spans).has_dear_row_terms:
+            return _along_kept(formula, spans, [along, *others[1:]], others[:1], threads)
     return _Schedule(elementwise.along_rows, (variant,), table(along, others))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from pdlib.cpu.generated.expression.formula import Formula, instructions, needed
+from pdlib.cpu.generated.expression.formula import DIVISION_INSTRUCTIONS, Formula, instructions, needed
 from pdlib.cpu.generated.formulas import is_costly
 from pdlib.desc.array_ops.terms import REDUCTIONS, Term
 
@@ -91,6 +91,12 @@ class Variant:
     def row_terms(self) -> list[Term]:
         """`row_terms_of` all the passes."""
         return list(dict.fromkeys(term for sweep in self.passes for term in self.row_terms_of(sweep)))
+
+    @cached_property
+    def has_dear_row_terms(self) -> bool:
+        """Whether computing them for each element would cost a division or more."""
+        terms = [term for term in self.formula.terms if term.arguments and term not in self.per_element]
+        return instructions(terms) >= DIVISION_INSTRUCTIONS
 
     def row_terms_of(self, sweep: Pass) -> list[Term]:
         """The functions of a whole row that a pass uses for each element."""
