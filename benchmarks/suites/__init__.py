@@ -13,4 +13,5 @@ SUITES = (
     "int8",
     "memory",
     "scaling",
+    "shared_cores",
 )

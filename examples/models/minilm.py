@@ -95,9 +95,14 @@ def pretrained() -> MiniLM:
 
 def tokenize(sentences: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The ids and the mask of the sentences, cut to 128 tokens and padded to the longest."""
-    from tokenizers import Padding, Tokenizer
+    import tokenizers
 
-    encodings = Tokenizer.from_pretrained(REPOSITORY).compile().encode_batch(sentences, padding=Padding())
+    tokenizer = tokenizers.Tokenizer.from_pretrained(REPOSITORY)
+    if hasattr(tokenizer, "compile"):  # from version 1; transformers keeps to earlier ones
+        encodings = tokenizer.compile().encode_batch(sentences, padding=tokenizers.Padding())
+    else:
+        tokenizer.enable_padding()
+        encodings = tokenizer.encode_batch(sentences)
     return np.array([each.ids for each in encodings]), np.array([each.attention_mask for each in encodings])
 
 

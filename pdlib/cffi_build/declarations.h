@@ -262,9 +262,3 @@ status dnnl_matmul_primitive_desc_create(pd_out, engine, md, md, md, md, attr);
 status dnnl_resampling_forward_primitive_desc_create(pd_out, engine, prop, alg, const float *, md, md, attr);
 status dnnl_resampling_backward_primitive_desc_create(pd_out, engine, alg, const float *, md, md, pd, attr);
 status dnnl_reduction_primitive_desc_create(pd_out, engine, alg, md, md, float, float, attr);
-
-/* OpenMP, reached through the runtime that libdnnl links */
-int omp_get_max_threads(void);
-int omp_get_thread_limit(void);
-void omp_set_num_threads(int);
-int omp_pause_resource_all(int);

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pdlib.cffi_build.library import ffi
 from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.kernel import clear_reorders
+from pdlib.cpu.runtime.heap import release_free_memory
 from pdlib.cpu.runtime.program import release_scratch
 from pdlib.cpu.runtime.state import creation_lock, runtime
 
@@ -22,6 +23,10 @@ CLEARERS: list[Callable[[], None]] = [clear_reorders, compiled.cache_clear, rele
 
 
 def clear_caches() -> None:
-    """Drop the layers' plans, the cached reorders, idle scratch memory and oneDNN's own cache of kernels."""
+    """Drop the layers' plans, the cached reorders, idle scratch memory and oneDNN's own cache of kernels.
+
+    The memory goes back to the system.
+    """
     for clear in CLEARERS:
         clear()
+    release_free_memory()

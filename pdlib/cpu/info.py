@@ -16,7 +16,7 @@ class Info:
     """The loaded library and this CPU.
 
     `dtypes` are those that products can be computed in; reorders take all.
-    `blas` says what was done to NumPy's threads.
+    `blas` says what was done to NumPy's threads, and `openmp` which runtime has oneDNN's and what was done to those.
     """
 
     library: str
@@ -25,6 +25,7 @@ class Info:
     threads: int
     dtypes: tuple[str, ...]
     blas: str
+    openmp: str
 
     def __str__(self) -> str:
         fields = asdict(self) | {"dtypes": " ".join(self.dtypes)}
@@ -32,10 +33,12 @@ class Info:
 
 
 def info() -> Info:
-    """Load oneDNN and report the library, its version, the instruction set, the threads, the types and BLAS."""
+    """Load oneDNN and report the library, its version, the instruction set, the threads, the types, BLAS and OpenMP."""
     state = runtime()
     dtypes = tuple(filter(_can_multiply, ("f32", "bf16", "f16", "s8", "u8")))
-    return Info(library().path, ".".join(map(str, state.version)), state.isa, get_num_threads(), dtypes, state.blas)
+    version, openmp = ".".join(map(str, state.version)), library().openmp
+    threading = f"{openmp.file}, {openmp.waiting}" if openmp else "not used by this build"
+    return Info(library().path, version, state.isa, get_num_threads(), dtypes, state.blas, threading)
 
 
 def _can_multiply(dtype: str) -> bool:

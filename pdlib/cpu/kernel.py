@@ -11,6 +11,7 @@ from attrs import define, field
 
 from pdlib.cpu.runtime.program import Buffer, Program, Ref, Runner, allocate
 from pdlib.cpu.runtime.threads import thread_setting
+from pdlib.cpu.written import checking_outputs
 from pdlib.desc.attr import Attr
 from pdlib.desc.dtypes import Array
 from pdlib.desc.engine import default_engine
@@ -37,8 +38,11 @@ class Kernel:
 
 
 def numpy_kernel(name: str, request: Request, function: Callable[..., object]) -> Kernel:
-    """A kernel that calls `function` with each argument as a C-contiguous array. It writes the outputs in place."""
-    return python_kernel(name, request, function, may_set_threads=True)
+    """A kernel that calls `function` with each argument as a C-contiguous array. It writes the outputs in place.
+
+    A call that leaves an output unwritten raises `ArgumentError`.
+    """
+    return python_kernel(name, request, checking_outputs(name, request, function), may_set_threads=True)
 
 
 def python_kernel(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pdlib.cpu.dlpack import from_dlpack, to_dlpack
 from pdlib.cpu.kernel import reorder_runner
 from pdlib.cpu.opaque import Workspace
 from pdlib.cpu.runtime.program import allocate, view_bytes
@@ -109,7 +110,7 @@ class Memory:
     def __dlpack__(self, **options: Any) -> Any:
         if not self._md.is_plain:
             raise LayoutError(f"DLPack: expected a plain layout, got {self._md.format}. Call reorder() first.")
-        return np.asarray(self).__dlpack__(**options)
+        return to_dlpack(np.asarray(self), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._data.__dlpack_device__()
@@ -130,7 +131,7 @@ def as_array(name: str, value: Any) -> Array:
     if not hasattr(value, "__dlpack__"):
         raise ArgumentError(f"{name}: expected an array or a Memory, got {type(value).__name__}")
     try:
-        return np.from_dlpack(value)
+        return from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"{name}: expected a tensor that NumPy can share, got one that fails: {error}") from error
 

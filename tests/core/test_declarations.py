@@ -58,8 +58,8 @@ def test_sizes_and_offsets():
 
 
 def test_the_generated_module_is_current_and_the_library_has_each_function():
-    c, _, version, has_openmp = library()
+    c, _, version, _ = library()
     assert {name: getattr(c, name) for name, _ in CONSTANTS} == {name: int(value, 0) for name, value in CONSTANTS}
     for _, name, _ in FUNCTIONS:
-        is_optional = ("group_norm" in name and version < (3, 3)) or (name.startswith("omp") and not has_openmp)
+        is_optional = "group_norm" in name and version < (3, 3)
         assert is_optional or callable(getattr(c, name))

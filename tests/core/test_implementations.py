@@ -33,6 +33,56 @@ def test_registered_kernel_runs_under_any_pin(rng, format):
     assert_close(primitive.execute(src=src, weights=weights)["dst"], dst)
 
 
+def doubling(function, src, attr=None, **arguments):
+    """The result of a reorder of `src` that `function` carries out."""
+    md = MemoryDesc.from_array(src)
+    with register_implementation("mine", lambda request: pdlib.numpy_kernel("mine", request, function), kind="reorder"):
+        pd = pdlib.ReorderPD(md, md, attr=attr)
+    return np.asarray(pd.create_primitive().execute(src=src, **arguments)["dst"])
+
+
+SOURCES = [np.arange(3, 3 + size).astype(dtype) for size in (1, 3, 40) for dtype in (np.float32, np.int8)]
+
+
+@pytest.mark.parametrize("src", SOURCES)
+def test_a_returned_result_is_an_error(src):
+    with pytest.raises(pdlib.ArgumentError, match=r"'mine' to write dst in place.*returns is not used"):
+        doubling(lambda src, dst: 2 * src, src, dst=np.zeros_like(src))
+
+
+@pytest.mark.parametrize("src", SOURCES)
+def test_a_written_result_may_be_returned_too(src):
+    def wider(src, dst):
+        dst[...] = result = 2.0 * src.astype(float)
+        return result
+
+    for function in (wider, lambda src, dst: np.add(src, src, out=dst)):
+        assert np.array_equal(doubling(function, src), 2 * src)
+
+
+def test_rebinding_an_output_is_an_error():
+    def rebinding(src, dst):
+        dst = 2 * src  # noqa: F841
+
+    with pytest.raises(pdlib.ArgumentError, match=r"got dst back unwritten\.$"):
+        doubling(rebinding, np.ones(5, np.float32))
+
+
+def test_an_output_that_is_read_keeps_its_values():
+    src, attr = np.arange(8, dtype=np.float32), pdlib.Attr(post_ops=[pdlib.post_ops.Sum()])
+    assert np.array_equal(doubling(lambda src, dst: np.add(src, dst, out=dst), src, attr, dst=src.copy()), 2 * src)
+    with pytest.raises(pdlib.ArgumentError, match="write dst in place"):
+        doubling(lambda src, dst: src + dst, src, attr, dst=src.copy())
+
+    def negating(request):
+        return pdlib.numpy_kernel("mine", request, lambda src, dst: np.negative(src, out=dst))
+
+    with register_implementation("mine", negating, kind="eltwise"):
+        pd = pdlib.EltwiseFwdPD(MemoryDesc.from_array(src), algorithm="relu", prop_kind="forward_inference")
+    pd.create_primitive().execute(src=src, dst=src)
+    assert np.array_equal(src, -np.arange(8))
+
+
 def test_it_covers_only_what_it_names_and_only_while_registered(rng):
     with registered(prop_kinds=["forward_training"], dtypes=["f32"]):
         forward = InnerProductFwdPD((3, 5), (4, 5))
@@ -100,7 +150,7 @@ def test_a_wrong_answer_is_an_error(offer, message):
         InnerProductFwdPD((3, 5), (4, 5))
 
 
-@pytest.mark.parametrize("wrong", [{"kind": "dense"}, {"prop_kinds": ["forward"]}, {"dtypes": ["f64"]}, {"offer": 1}])
+@pytest.mark.parametrize("wrong", [{"kind": "dense"}, {"prop_kinds": ["forward"]}, {"dtypes": ["f128"]}, {"offer": 1}])
 def test_registration_is_checked(wrong):
     before = list(implementations.IMPLEMENTATIONS)
     with pytest.raises(pdlib.ArgumentError, match=f"{next(iter(wrong))}: expected"):

@@ -1,7 +1,5 @@
 """Finding and loading libdnnl."""
 
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,20 +7,14 @@ import pytest
 
 import pdlib
 from pdlib.cffi_build import library as loader
+from tests.runtime.support import build, needs_compiler
 from tests.support import run_python
-
-needs_compiler = pytest.mark.skipif(not shutil.which("cc") or sys.platform != "linux", reason="needs cc on Linux")
 
 
 def load_failure():
     with pytest.raises(pdlib.LibraryError) as failure:
         loader.library.__wrapped__()
     return str(failure.value)
-
-
-def build(path, source, *options):
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", path, *options], input=source, text=True, check=True)
-    return str(path)
 
 
 def test_import_loads_nothing_and_first_use_reports_the_failure():
@@ -66,10 +58,39 @@ def test_each_path_is_listed_once(monkeypatch):
 
 
 @needs_compiler
-def test_onednn_2_is_refused_by_name(monkeypatch, tmp_path):
-    source = "static int version[8] = {2, 6, 3}; int *dnnl_version(void) { return version; }"
-    monkeypatch.setenv("PDLIB_DNNL", build(tmp_path / "libdnnl.so.2", source))
-    assert "this is oneDNN 2.6" in load_failure()
+@pytest.mark.parametrize(
+    ("version", "runtime", "message"),
+    [
+        ("2, 6, 3", 2, "this is oneDNN 2.6, and pdlib needs 3.2 or a later 3.x"),
+        ("3, 0, 1", 2, "this is oneDNN 3.0"),
+        ("3, 1, 1", 2, "this is oneDNN 3.1"),
+        ("4, 2, 0", 2, "this is oneDNN 4.2"),
+        ("3, 13, 0", 8, "built with the threadpool runtime"),
+        ("3, 13, 0", 0, "built with no CPU engine"),
+    ],
+)
+def test_unsupported_builds_are_refused_by_name(monkeypatch, tmp_path, version, runtime, message):
+    source = f"""
+        static struct {{ int number[3]; char *hash; unsigned cpu, gpu; }} version = {{{{{version}}}, 0, {runtime}}};
+        void *dnnl_version(void) {{ return &version; }}
+    """
+    monkeypatch.setenv("PDLIB_DNNL", build(tmp_path / "libdnnl.so", source))
+    assert message in load_failure()
+
+
+def test_a_target_folder_gets_its_own_advice_which_then_works(monkeypatch, tmp_path):
+    if not Path(real := pdlib.info().library).is_absolute():
+        pytest.skip("the system's loader found the library, so its path is unknown")
+    (record := tmp_path / "onednn_cpu_gomp-2023.2.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: onednn-cpu-gomp\nVersion: 2023.2.0\n")
+    (record / "RECORD").write_text("../../lib/only_here.so,,\n")
+    monkeypatch.delenv("PDLIB_DNNL", raising=False)
+    monkeypatch.setattr(loader, "_FILE_NAME", "only_here.so")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert f"pip install --prefix {tmp_path} --no-deps" in load_failure()
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/only_here.so").symlink_to(real)
+    assert loader.library.__wrapped__().path == str(tmp_path / "lib/only_here.so")
 
 
 @needs_compiler
@@ -99,4 +120,4 @@ def test_info():
     assert info.version.startswith("3.")
     assert "f32" in info.dtypes
     labels = [line.split()[0] for line in str(info).splitlines()]
-    assert labels == ["library", "version", "isa", "threads", "dtypes", "blas"]
+    assert labels == ["library", "version", "isa", "threads", "dtypes", "blas", "openmp"]

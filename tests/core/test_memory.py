@@ -7,7 +7,7 @@ import pytest
 
 import pdlib
 from pdlib import Attr, Memory, MemoryDesc, ReorderPD
-from pdlib.desc.dtypes import DTYPES
+from pdlib.desc.dtypes import DTYPES, ONEDNN_TYPES
 from tests.support import assert_close, normal, views
 
 
@@ -68,6 +68,22 @@ def test_dlpack_shares_in_both_directions(rng):
     assert np.array_equal(exported, array)
 
 
+@pytest.mark.parametrize("dtype", [DTYPES["bf16"], np.float16])
+@pytest.mark.parametrize("is_versioned", [False, True])
+def test_dlpack_carries_16_bit_floats(rng, dtype, is_versioned):
+    array = normal(rng, 3, 4).astype(dtype).T
+    exporter = Exporter(memory := Memory.from_array(array))
+    if not is_versioned:
+        exporter.__dlpack__ = lambda stream=None: memory.__dlpack__()
+    imported = np.asarray(Memory.from_array(exporter))
+    assert imported.dtype == dtype and np.shares_memory(imported, array) and np.array_equal(imported, array)
+
+
+def test_uint16_is_not_taken_for_bf16():
+    with pytest.raises(pdlib.DTypeError, match="uint16"):
+        Memory.from_array(Exporter(np.ones(3, np.uint16)))
+
+
 def test_blocked_memory_is_read_only_by_copy(rng):
     values = normal(rng, 2, 22, 3)
     blocked = Memory.from_array(values).reorder(MemoryDesc(values.shape, "f32", "nCw8c"))
@@ -109,8 +125,8 @@ def test_reorder_keeps_the_shape():
         Memory(MemoryDesc((2, 3)).plain()).reorder(MemoryDesc((3, 2)).plain())
 
 
-@pytest.mark.parametrize("source", DTYPES)
-@pytest.mark.parametrize("target", DTYPES)
+@pytest.mark.parametrize("source", ONEDNN_TYPES)
+@pytest.mark.parametrize("target", ONEDNN_TYPES)
 def test_reorder_between_all_types(rng, source, target):
     values = rng.integers(0, 100, (3, 19, 5)).astype(DTYPES[source])
     for format in ("ncw", "nwc", "nCw8c"):

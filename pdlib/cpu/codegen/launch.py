@@ -4,7 +4,6 @@ A kernel is `int64 kernel(int64 *words)`. The first word is the number of thread
 arguments. It returns 0, or 1 after `fail`.
 """
 
-import ctypes
 from collections.abc import Callable
 from functools import cache
 
@@ -17,9 +16,8 @@ from pdlib.cpu.codegen.writer import Writer, current
 
 @cache
 def _address(symbol: str) -> int:
-    """A function of libdnnl or of the OpenMP runtime that it links, or 0."""
-    function = getattr(ctypes.CDLL(library().path), symbol, None)
-    return ctypes.cast(function, ctypes.c_void_p).value or 0 if function else 0
+    """A function of libdnnl or of the OpenMP runtime that it calls, or 0."""
+    return library().address(symbol)
 
 
 def call_c(function: str | Value, result: str | None, *arguments: Value) -> Value:

@@ -11,6 +11,8 @@ from pdlib.desc.dtypes import Array
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
 
+_WITHOUT_VNNI = ("sse41", "avx", "avx2", "avx512_core")
+
 SATURATION = Fault(
     when="without VNNI, int8 weights beyond [-64, 63], or odd ones in a convolution of s8",
     condition=lambda request: is_int8(request) and request.kind != "reorder",
@@ -21,14 +23,18 @@ SATURATION = Fault(
 
 
 def has_vnni() -> bool:
-    """Whether this CPU sums int8 products in 32 bits."""
-    return any(feature in runtime().isa for feature in ("vnni", "bf16", "fp16", "amx"))
+    """Whether this CPU sums int8 products in 32 bits. Only x86 without VNNI does not."""
+    return runtime().isa not in _WITHOUT_VNNI
+
+
+def _is_older_kernel(kernel_name: str) -> bool:
+    """Whether a kernel does without VNNI on any CPU. A wrapper's name may have the bare set before its kernel's."""
+    return "vnni" not in kernel_name and any(word in _WITHOUT_VNNI for word in re.findall(r"\w+", kernel_name))
 
 
 def int8_weights_check(request: Request, kernel_name: str) -> Callable[[str, Array], None] | None:
     """For a kernel that saturates on some int8 weights, the check that refuses those."""
-    older_kernel = re.search(r"(sse41|avx2|avx512_core)\b", kernel_name)  # newer ones have a suffix, such as _vnni
-    if not SATURATION.applies(request) or (has_vnni() and not older_kernel):
+    if not SATURATION.applies(request) or (has_vnni() and not _is_older_kernel(kernel_name)):
         return None
     halves = request.kind.endswith("convolution") and request.data_type == "s8"
 

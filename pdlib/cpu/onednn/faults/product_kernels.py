@@ -107,7 +107,7 @@ PASSED_OVER = [
     ),
     Fault(
         kinds=("convolution",),
-        kernel="ncsp:matmul",
+        kernel="ncsp(_convolution)?:matmul",
         when="backward data, and weights that are not in C order",
         condition=lambda request: request.prop_kind == "backward_data" and not in_c_order(request.mds["weights"]),
         reason="it takes the weights to be in C order",

@@ -10,7 +10,7 @@ from pdlib.desc.dtypes import INT8
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 
-NOT_REF = r"^(?!.*ref)"
+NOT_REF = r"^(?!.*\bref\w*:any)"  # "gemm:ref" is a kernel like "gemm:jit", around a plainer product
 
 
 @frozen(kw_only=True)
