@@ -18,7 +18,7 @@ from pdlib.cpu.generated.product.kernel import product_kernel
 from pdlib.cpu.generated.recurrence.kernel import recurrence_kernel
 from pdlib.cpu.generated.winograd.kernel import winograd_kernels
 from pdlib.cpu.kernel import Kernel
-from pdlib.cpu.onednn.native import native_kernels
+from pdlib.cpu.onednn.kernels import onednn_kernels
 from pdlib.cpu.onednn.rnn.kernels import rnn_kernels
 from pdlib.cpu.opaque import reorder_transformed
 from pdlib.cpu.reference.array_ops import reference_kernel
@@ -30,12 +30,12 @@ from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError, UnimplementedError
 
 
-def _onednn_kernels(request: Request) -> Iterable[Kernel]:
+def _onednn_offer(request: Request) -> Iterable[Kernel]:
     if isinstance(request.op, ArrayOp):
         raise UnimplementedError("it has no such kind")
     if getattr(request.op, "algorithm", "") == "winograd" and request.prop_kind != "backward_weights":
         raise UnimplementedError("it has no Winograd convolution on this CPU")
-    return rnn_kernels(request) if request.kind == "rnn" else native_kernels(request)
+    return rnn_kernels(request) if request.kind == "rnn" else onednn_kernels(request)
 
 
 def _generated(name: str, offer: Offer, *kinds: str, takes_epilogue: bool = False) -> Implementation:
@@ -48,7 +48,7 @@ IMPLEMENTATIONS = [
     Implementation("transform", reorder_transformed, ["reorder"], leads_in_plans=True),
     _generated("winograd", winograd_kernels, "convolution", takes_epilogue=True),
     *BEFORE_ONEDNN,
-    Implementation("onednn", _onednn_kernels),
+    Implementation("onednn", _onednn_offer),
     _generated("expression", expression_kernel, "expression"),
     _generated("product", product_kernel, "inner_product", "matmul", "convolution", takes_epilogue=True),
     _generated("depthwise", depthwise_kernel, "convolution", takes_epilogue=True),

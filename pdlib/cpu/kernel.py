@@ -27,14 +27,14 @@ Places = Mapping[str, Ref]
 class Kernel:
     """A way to run a request: the layouts that it takes, and `emit`, which appends its calls to a program.
 
-    `native` is the oneDNN descriptor behind it, where one can serve a backward pass as its hint.
+    `c_descriptor` is the oneDNN descriptor behind it, where one can serve a backward pass as its hint.
     """
 
     name: str
     mds: Descs
     emit: Callable[[Program, Places], None] = field(repr=False)
     is_slow: bool = False
-    native: Any = field(default=None, repr=False)
+    c_descriptor: Any = field(default=None, repr=False)
 
 
 def numpy_kernel(name: str, request: Request, function: Callable[..., object]) -> Kernel:
@@ -125,5 +125,5 @@ def with_pinned_layouts(kernel: Kernel, request: Request) -> Kernel:
             if name in writes:
                 add_reorder(program, kernel.mds[name], inner[name], pinned[name], at[name])
 
-    name = f"{kernel.name}+reorder" if moved else kernel.name
-    return Kernel(name, {**kernel.mds, **pinned}, emit if moved else kernel.emit, kernel.is_slow, kernel.native)
+    name, mds = f"{kernel.name}+reorder" if moved else kernel.name, {**kernel.mds, **pinned}
+    return Kernel(name, mds, emit if moved else kernel.emit, kernel.is_slow, kernel.c_descriptor)

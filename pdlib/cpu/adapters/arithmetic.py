@@ -11,7 +11,7 @@ from itertools import groupby
 import numpy as np
 
 from pdlib.cpu.onednn.faults import LONGEST_SUM
-from pdlib.cpu.onednn.native import fast_native_kernel
+from pdlib.cpu.onednn.kernels import fast_onednn_kernel
 from pdlib.cpu.recipe import Recipe, Value
 from pdlib.desc import post_ops
 from pdlib.desc.attr import Attr
@@ -107,7 +107,7 @@ def _fused(recipe: Recipe, x: Value, steps: Sequence[Step], out: Value) -> bool:
 
 def _add_if_fast(recipe: Recipe, op: Op, values: dict[str, Value], attr: Attr | None = None) -> bool:
     tensors = {name: value.md for name, value in values.items() if op.tensor(name)}
-    if kernel := fast_native_kernel(forward_request(op, "forward_inference", tensors, attr)):
+    if kernel := fast_onednn_kernel(forward_request(op, "forward_inference", tensors, attr)):
         recipe.add(kernel, **values)
     return kernel is not None
 

@@ -14,7 +14,7 @@ from pdlib.cpu.adapters.normalization import normalization_kernel
 from pdlib.cpu.adapters.shuffle import shuffle_kernel
 from pdlib.cpu.entry import Implementation, Offer
 from pdlib.cpu.kernel import Kernel
-from pdlib.cpu.onednn.native import fast_native_kernel, native_kernels
+from pdlib.cpu.onednn.kernels import fast_onednn_kernel, onednn_kernels
 from pdlib.desc.op import FORWARD
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
@@ -30,16 +30,16 @@ def _fallback(offer: Callable[[Request], Kernel]) -> Offer:
         is_moved = any(
             md is not kernel.mds[name] and not md.is_any and md != kernel.mds[name] for name, md in request.mds.items()
         )
-        if is_moved and fast_native_kernel(request.unpinned()) and _has_native_kernel(request):
+        if is_moved and fast_onednn_kernel(request.unpinned()) and _has_onednn_kernel(request):
             raise UnimplementedError("oneDNN is fast in other formats than those pinned")
         return kernel
 
     return checked
 
 
-def _has_native_kernel(request: Request) -> bool:
+def _has_onednn_kernel(request: Request) -> bool:
     try:
-        return bool(next(native_kernels(request)))
+        return bool(next(onednn_kernels(request)))
     except UnimplementedError:
         return False
 

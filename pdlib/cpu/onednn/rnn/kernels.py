@@ -11,7 +11,7 @@ from pdlib.cpu.kernel import Kernel, Places, with_pinned_layouts
 from pdlib.cpu.onednn import faults
 from pdlib.cpu.onednn.c_memory_desc import Packed
 from pdlib.cpu.onednn.faults import rnn as rnn_faults
-from pdlib.cpu.onednn.native import native_kernels
+from pdlib.cpu.onednn.kernels import onednn_kernels
 from pdlib.cpu.onednn.rnn.chunks import in_chunks
 from pdlib.cpu.onednn.rnn.complete import with_every_tensor
 from pdlib.cpu.reference.gru_backward import gru_backward_kernel
@@ -34,7 +34,7 @@ def rnn_kernels(request: Request) -> Iterator[Kernel]:
         raise UnimplementedError(reason)
     if rnn_faults.LOST_NAN.applies(request):
         raise UnimplementedError(rnn_faults.LOST_NAN.reason)
-    if request.hint and cast(Kernel, request.hint).native is None:
+    if request.hint and cast(Kernel, request.hint).c_descriptor is None:
         raise UnimplementedError("another implementation wrote the workspace")
     return with_every_tensor(request, lambda full: in_chunks(full, _sound_kernels))
 
@@ -81,12 +81,12 @@ def _kernels_for_weights(request: Request) -> Iterator[Kernel]:
     weights = {name: request.mds[name] for name in _MATRICES if name in request.mds}
     opened = request.with_mds({name: md.with_format("any") for name, md in weights.items()})
     if not rnn_faults.BLOCKED_ATTENTION.applies(request):
-        kernels = native_kernels(opened)
+        kernels = onednn_kernels(opened)
         first = next(kernels)
         if all(md.is_any or md == first.mds[name] for name, md in weights.items()):
             return chain([first], kernels)
     plain = {name: usual_form(request, name) for name, md in weights.items() if md.is_any}
-    return native_kernels(request.with_mds(plain))
+    return onednn_kernels(request.with_mds(plain))
 
 
 def _with_spare_scratch(kernel: Kernel, request: Request) -> Kernel:

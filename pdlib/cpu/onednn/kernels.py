@@ -22,11 +22,11 @@ from pdlib.desc.tags import Tag
 from pdlib.errors import UnimplementedError
 
 
-def native_kernels(request: Request) -> Iterator[Kernel]:
+def onednn_kernels(request: Request) -> Iterator[Kernel]:
     """oneDNN's kernels for the first choice of layouts that reaches a fast one, or else any."""
     if reason := faults.request_fault(request) or _foreign_layout(request):
         raise UnimplementedError(reason)
-    hint, threads, fallback = _native_hint(request), threads_for(request), None
+    hint, threads, fallback = _c_hint(request), threads_for(request), None
     for candidate in layout_candidates(request, _workspace_tags(request, hint)):
         kernels = _kernels(respelled(candidate), hint, threads)
         if first := next(kernels, None):
@@ -34,7 +34,7 @@ def native_kernels(request: Request) -> Iterator[Kernel]:
                 return chain([first], kernels)
             fallback = fallback or chain([first], kernels)
     if fallback is None and request.kind not in ("rnn", "reorder") and request.unpinned().mds != request.mds:
-        return native_kernels(request.unpinned())  # the engine reorders what is pinned
+        return onednn_kernels(request.unpinned())  # the engine reorders what is pinned
     if fallback is None:
         types = ", ".join(f"{name} {md.data_type} in {md.format}" for name, md in request.mds.items())
         attributes = " with these attributes" if request.attr.changes_values else ""
@@ -42,10 +42,10 @@ def native_kernels(request: Request) -> Iterator[Kernel]:
     return fallback
 
 
-def fast_native_kernel(request: Request) -> Kernel | None:
+def fast_onednn_kernel(request: Request) -> Kernel | None:
     """oneDNN's best kernel for `request`, unless it has none or a slow one."""
     try:
-        kernel = next(native_kernels(request))
+        kernel = next(onednn_kernels(request))
     except UnimplementedError:
         return None
     return None if kernel.is_slow else kernel
@@ -70,12 +70,12 @@ def _foreign_layout(request: Request) -> str:
     return ""
 
 
-def _native_hint(request: Request) -> Handle | None:
+def _c_hint(request: Request) -> Handle | None:
     """The forward C descriptor. A NULL hint crashes, so one is made if another implementation runs the forward pass."""
     if request.forward is None:
         return None
-    hint: Handle = getattr(request.hint, "native", None) or next(native_kernels(request.forward.unpinned())).native
-    return hint
+    hint: Handle | None = getattr(request.hint, "c_descriptor", None)
+    return hint or next(onednn_kernels(request.forward.unpinned())).c_descriptor
 
 
 def _kernels(request: Request, hint: Handle | None, threads: int) -> Iterator[Kernel]:
@@ -103,7 +103,7 @@ def _kernel(request: Request, descriptor: Handle, name: str, threads: int) -> Ke
     c_mds = {tensor: to_c(md) for tensor, md in mds.items()}
     if nbytes := c.dnnl_memory_desc_get_size(borrowed("workspace")):
         workspace = request.hint.mds.get("workspace") if request.hint else workspace_md(request, name, mds, nbytes)
-        is_foreign = WORKSPACE_FOLLOWS_LAYOUT.applies(request) and not getattr(request.hint, "native", None)
+        is_foreign = WORKSPACE_FOLLOWS_LAYOUT.applies(request) and not getattr(request.hint, "c_descriptor", None)
         if workspace is None or workspace.nbytes != nbytes or is_foreign:
             return None
         mds["workspace"] = workspace
