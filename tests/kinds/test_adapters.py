@@ -7,6 +7,7 @@ from attrs import evolve
 import pdlib
 from pdlib import Attr, MemoryDesc
 from pdlib.cpu.adapters.epilogues import epilogue_kernel
+from pdlib.cpu.adapters.reductions import image_average_kernel
 from pdlib.cpu.engine import fastest
 from pdlib.cpu.kernel import with_pinned_layouts
 from pdlib.cpu.runtime.program import Runner, view_bytes
@@ -112,8 +113,10 @@ def test_the_average_of_a_whole_image(rng):
     src, diff_dst = normal(rng, 2, 5, 3, 7), normal(rng, 2, 5, 1, 1)
     forward = pdlib.PoolingFwdPD(src, algorithm="avg_exclude_padding", kernel=(3, 7))
     request = forward.request.with_mds({"src": with_gaps(src.shape)})
-    assert_close(run(fastest(request), {"src": src})["dst"], src.mean((2, 3), keepdims=True))
-    diff_src = run(fastest(pdlib.PoolingBwdPD(forward).request), {"diff_dst": diff_dst})["diff_src"]
+    assert_close(run(image_average_kernel(request, request.op), {"src": src})["dst"], src.mean((2, 3), keepdims=True))
+    diff_src = run(image_average_kernel(pdlib.PoolingBwdPD(forward).request, request.op), {"diff_dst": diff_dst})[
+        "diff_src"
+    ]
     assert_close(diff_src, np.broadcast_to(diff_dst / 21, src.shape))
 
 
@@ -186,6 +189,14 @@ def test_an_epilogue_keeps_nan_signs_and_small_values(rng, kind, name):
     Expression(len(sources), (term,)).reference(**{f"src_{i}": x for i, x in enumerate(sources)}, dst_0=expected)
     np.testing.assert_allclose(dst, expected, rtol=2e-5, atol=1e-6 if operands else 1e-35)
     np.testing.assert_array_equal(np.signbit(dst[1:]), np.signbit(expected[1:]))
+
+
+@pytest.mark.parametrize("function", ["relu", "abs"])
+@pytest.mark.parametrize(("rows", "depth"), [(0, 4), (3, 0)])
+def test_an_epilogue_after_an_empty_product(function, rows, depth):
+    request = pdlib.MatmulPD((rows, depth), (depth, 2), (2,)).request
+    request = evolve(request, epilogue=Epilogue(call(function, X + 3)))
+    np.testing.assert_array_equal(run(fastest(request), {"bias": 1})["dst"], np.full((rows, 2), 4))
 
 
 def test_an_epilogue_comes_before_the_quantisation_of_dst(rng):

@@ -2,9 +2,9 @@
 
 from attrs import evolve
 
-from pdlib.cpu.kernel import Kernel, Places, choose, python_kernel, zeros
+from pdlib.cpu.kernel import Kernel, choose, python_kernel, zeros
+from pdlib.cpu.recipe import Placed, Recipe
 from pdlib.cpu.reference.array_ops import reference_kernel
-from pdlib.cpu.runtime.program import Program
 from pdlib.desc.array_ops.base import ArrayOp
 from pdlib.desc.array_ops.views import Assemble
 from pdlib.desc.dtypes import Array
@@ -52,9 +52,8 @@ def _product_of_nothing(request: Request) -> Kernel:
     attr = evolve(request.attr, zero_points={n: mask for n, mask in request.attr.zero_points if n != "weights"})
     mds = {name: md for name, md in request.mds.items() if name != "weights_zero_point"}
     product = choose(evolve(request, mds=mds | grown, attr=attr))
-
-    def emit(program: Program, at: Places) -> None:
-        program.add(product, {**at, **{name: zeros(md.nbytes) for name, md in grown.items()}})
-
-    unread = {name: md.plain() for name, md in request.mds.items() if name in grown or name not in mds}
-    return Kernel(NAME, {**product.mds, **unread}, emit)
+    recipe, nothing = Recipe(request), {name: Placed(md, zeros(md.nbytes)) for name, md in grown.items()}
+    recipe.add(
+        product, **nothing, **{name: recipe.argument(name, md) for name, md in product.mds.items() if name not in grown}
+    )
+    return recipe.kernel(NAME)

@@ -5,14 +5,17 @@ import math
 import numpy as np
 
 from pdlib.cpu.adapters.expressions import Terms, arguments, compute, compute_dst
-from pdlib.cpu.kernel import Kernel
-from pdlib.cpu.recipe import Recipe
+from pdlib.cpu.kernel import Kernel, constant
+from pdlib.cpu.recipe import Placed, Recipe
 from pdlib.desc.array_ops.terms import Term, call, cast, where
 from pdlib.desc.kinds.pooling import Pooling
 from pdlib.desc.kinds.reduction import NORMS, Reduction
 from pdlib.desc.kinds.softmax import Softmax
+from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
+
+_ONE_FLOAT = MemoryDesc((1,), "f32", "x")
 
 
 def reduction_kernel(request: Request, op: Reduction) -> Kernel:
@@ -69,9 +72,9 @@ def image_average_kernel(request: Request, op: Pooling) -> Kernel:
         compute_dst(recipe, _mean, None, reads, tuple(range(2, len(shape))))
     else:
         # A tensor and not a number, so that one piece of code serves every size.
-        share = recipe.constant(np.full((1,) * len(shape), 1 / math.prod(shape[2:])))
-        compute(recipe, _shared_out, None, reads | {"share": share}, writes)
-    return recipe.kernel()
+        share = Placed(_ONE_FLOAT, constant(np.array(1 / math.prod(shape[2:]), np.float32)))
+        compute(recipe, _shared_out, None, reads | {"share": share.spread(0, len(shape))}, writes)
+    return recipe.kernel("pdlib:image_average")
 
 
 def _mean(setting: None, src: Term) -> Terms:

@@ -1,14 +1,12 @@
 """The one list of oneDNN's faults, as records. `python -m tests.onednn.fault_tables` writes them into the manual."""
 
 from pdlib.cpu.onednn.faults import accuracy, int8, other_kernels, product_kernels, requests, rnn, workarounds
-from pdlib.cpu.onednn.faults.accuracy import LONGEST_SUM
 from pdlib.cpu.onednn.faults.int8 import has_vnni, int8_weights_check
 from pdlib.cpu.onednn.faults.requests import is_s32_copy, moves_and_shifts
 from pdlib.desc.request import Request
 
 __all__ = [
     "DECLINED",
-    "LONGEST_SUM",
     "PASSED_OVER",
     "WORKAROUNDS",
     "has_vnni",

@@ -93,9 +93,8 @@ def _has_long_gradient_sums(request: Request) -> bool:
     if request.is_fwd:  # the backward pass of a fused relu reads only its own implementation's workspace
         has_workspace = isinstance(op, BatchNorm) and op.fuse_relu and request.prop_kind == "forward_training"
         return has_workspace and _samples(request) > LONGEST_SUM
-    return (
-        max(_samples(request), *(_terms(request, "src", name) for name in ("diff_scale", "diff_shift"))) > LONGEST_SUM
-    )
+    lengths = _samples(request), _terms(request, "src", "diff_scale"), _terms(request, "src", "diff_shift")
+    return max(lengths) > LONGEST_SUM
 
 
 def has_long_bias_sum(request: Request) -> bool:
