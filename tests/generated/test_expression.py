@@ -73,8 +73,8 @@ def normalised(x, eps=1e-5):
 
 @pytest.fixture
 def short_splits(monkeypatch):
-    monkeypatch.setattr(schedules, "SHORTEST_SPLIT", 1)
-    monkeypatch.setattr(schedules, "UNROLL", 0)
+    for name in ("SHORTEST_SPLIT", "FEWEST_SPLIT_LINES", "FEWEST_GROUPED_LINES"):
+        monkeypatch.setattr(schedules, name, 0)
 
 
 def random_layout(rng, shape, data_type, usual_order):
@@ -99,7 +99,7 @@ def random_terms(rng, types, ndim, reduces):
         choices = [a + b, a * call("tanh", b), call("sigmoid", a) - b, where(pick(exact) > pick(exact), a, b)]
         if reduces:
             row = call(pick(["mean", "max", "min"]), a)
-            choices += [row, row * 0.25 + b, call("sigmoid", row) * a, softmax(call("tanh", a)), call("sum", abs_(a))]
+            choices += [row, row * 0.25 + b, call("sigmoid", row) * a, softmax(call("tanh", a)), call("sum", small(a))]
         terms.append(pick(choices))
     whole = cast(pick(exact) > 0.25, pick(["bool", "s64", "u8", "s32"]))
     extras = [pick(terms), whole, cast(terms[-1], pick(["f64", "bf16"]))]
@@ -107,7 +107,8 @@ def random_terms(rng, types, ndim, reduces):
     return (terms[-1], *(pick(extras) for _ in range(rng.integers(3))))
 
 
-def abs_(x):
+def small(x):
+    """Positive, so that a sum does not cancel."""
     return call("minimum", call("abs", x), 0.01)
 
 
@@ -164,6 +165,8 @@ NORMS = {
     "several strips": ((131, 2100), (0,), (1, 2100), None),
     "group": ((2, 4, 6, 90), (2, 3), (1, 4, 6, 1), None),
     "group, channels last": ((2, 4, 6, 90), (2, 3), (1, 4, 6, 1), (0, 3, 1, 2)),
+    "group, one large image": ((1, 5, 7, 400), (2, 3), (1, 5, 7, 1), (0, 3, 1, 2)),
+    "wide groups, channels last": ((2, 3, 40, 30), (2, 3), (1, 3, 40, 1), (0, 3, 1, 2)),
     "twelve axes": ((2,) * 12, tuple(range(0, 12, 2)), (2, 1) * 6, None),
 }
 
@@ -269,9 +272,10 @@ def test_open_layouts_follow_the_largest_pinned_tensor():
     assert kernel_for(op, [mds[0], mds[2], mds[2]]).mds["dst_0"].matches("nchw")
 
 
-def test_it_declines_what_would_lose_the_precision_of_f64():
+@pytest.mark.parametrize(("name", "data_type"), [("exp", "f64"), ("sqrt", "s64"), ("tanh", "bool")])
+def test_it_leaves_to_numpy_what_it_has_only_for_f32(name, data_type):
     with pytest.raises(AssertionError, match="numpy:expression"):
-        kernel_for(Expression(1, (call("exp", source(0, "f64")),)), [layout((3,), "f64")] * 2)
+        kernel_for(Expression(1, (call(name, source(0, data_type)),)), [layout((3,), data_type)] * 2)
 
 
 def test_new_sizes_compile_nothing(rng):

@@ -13,7 +13,7 @@ from pdlib.cpu.generated import vector_math
 from pdlib.cpu.generated.casts import HALVES, converted
 from pdlib.desc.array_ops.functions import expanded
 from pdlib.desc.array_ops.terms import Term, in_order
-from pdlib.desc.dtypes import DTYPES
+from pdlib.desc.dtypes import DTYPES, FLOATS
 
 _LARGEST_MULTIPLIED_POWER = 8
 
@@ -35,7 +35,11 @@ def evaluate(results: Sequence[Term], leaf: Callable[[Term], Value]) -> list[Val
 
 def is_supported(term: Term) -> bool:
     """Whether `applied` computes this basic term. Its transcendental functions have the precision of f32."""
-    return term.function not in _TRANSCENDENTAL or term.data_type != "f64" or _simple_exponent(term) is not None
+    if term.data_type == "f64":
+        return term.function not in _TRANSCENDENTAL or _simple_exponent(term) is not None
+    if term.function == "pow":
+        return term.data_type != "bool"
+    return term.data_type in FLOATS or term.function not in (*_TRANSCENDENTAL, "div", "sqrt")
 
 
 def is_costly(term: Term) -> bool:

@@ -2,6 +2,7 @@
 
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
+from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import Value, minimum
 from pdlib.cpu.generated.casts import stored_kind
@@ -17,15 +18,23 @@ _ROOM = STRIP_WIDTH + 16  # items; rooms that are a whole page apart would share
 
 def scratch_bytes(variant: Variant, padded_strip: int) -> int:
     """What each thread needs, for strips of this many elements in whole vectors."""
-    rooms = 2 * len(variant.formula.reductions) + len(variant.row_terms)
+    rooms = len(variant.formula.reductions) + len(variant.row_terms)
     return (rooms * _ROOM + len(variant.kept) * padded_strip) * WIDEST_ITEM
 
 
-def reduce_columns(launch: Launch, variant: Variant) -> None:
-    """A strip has one line for each position along the reduced axes."""
-    schedule = _Columns(launch, variant)
-    arguments, outer = schedule.arguments, schedule.outer
-    part = schedule.team.kept_part(outer.rows * vectors_in(arguments.width))
+def reduce_columns(launch: Launch, variant: Variant, is_grouped: bool) -> None:
+    """A strip has one line for each position along the reduced axes.
+
+    The first argument says how many neighbouring columns share a result, as the channels of a group norm do. If there
+    are several it `is_grouped`, and one strip has all the columns.
+    """
+    schedule = _Columns(launch, variant, is_grouped)
+    arguments, outer, per_row = schedule.arguments, schedule.outer, vectors_in(schedule.arguments.width)
+    if is_grouped:
+        first, stop = schedule.team.kept_part(outer.rows)
+        part = first * per_row, stop * per_row
+    else:
+        part = schedule.team.kept_part(outer.rows * per_row)
     with (
         outer.blocks(arguments.origin, part, arguments.width) as block,
         loop(0, block.height) as number,
@@ -36,20 +45,25 @@ def reduce_columns(launch: Launch, variant: Variant) -> None:
 
 
 class _Columns:
-    def __init__(self, launch: Launch, variant: Variant) -> None:
-        self.variant, self.team, self.arguments = variant, Team(launch), Arguments(launch, variant)
+    def __init__(self, launch: Launch, variant: Variant, is_grouped: bool) -> None:
+        self.is_grouped, group = is_grouped, launch.integer()
+        self.variant, self.team, self.arguments = variant, Team(launch), Arguments(launch, variant, group)
         self.outer, self.lines = self.arguments.nest(), self.arguments.nest()
         self.part, formula = self.team.reduced_part(self.lines.rows), variant.formula
         self.padded_width = vectors_in(minimum(self.arguments.width, STRIP_WIDTH)) * target().lanes
         self.varying = variant.stepping | formula.following(formula.reductions)
         self.folds = {term: Fold(term) for term in formula.reductions}
         self.totals = {term: self.team.room(fold.kind, _ROOM) for term, fold in self.folds.items()}
-        lengths: dict[Term, Value | int] = dict.fromkeys([*formula.reductions, *variant.row_terms], _ROOM)
+        lengths: dict[Term, Value | int] = dict.fromkeys(variant.row_terms, _ROOM)
         lengths |= dict.fromkeys(variant.kept, self.lines.rows * self.padded_width)
         self.rooms = {term: self.team.room(stored_kind(term.data_type), length) for term, length in lengths.items()}
 
     def compute(self, strip: Scope, span: Span) -> None:
         variant, earlier = self.variant, list[Term]()
+        if grouped := {term: self.rooms[term] for term in variant.grouped_sources}:
+            for at, mask in span.vectors():
+                strip.vector(at, mask).keep(grouped)
+            strip = strip.row(strip.place, grouped)
         for sweep in variant.passes:
             strip.hoist(sweep.terms, self.varying | variant.per_element)
             strip = self._prepared(strip, span, sweep)
@@ -97,17 +111,25 @@ class _Columns:
     def _finished(self, strip: Scope, span: Span, sweep: Pass) -> Scope:
         """Turn totals into results. The threads meet in any case, since the leader may store over what they read."""
         self.team.meet()
+        for term in sweep.reductions:
+            (self._finish_groups if self.is_grouped else self._finish_columns)(term, span)
         if sweep.reductions:
-            with when(self.team.is_split):
-                self._store_results(span, sweep, is_split=True)
-                self.team.meet()
-            with when(~self.team.is_split):
-                self._store_results(span, sweep, is_split=False)
+            self.team.meet()
         return strip.row(strip.place, {term: self.rooms[term] for term in sweep.reductions})
 
-    def _store_results(self, span: Span, sweep: Pass, is_split: bool) -> None:
+    def _finish_columns(self, term: Term, span: Span) -> None:
+        fold, room = self.folds[term], self.rooms[term]
         with loop(0, span.stop, target().lanes) as at:
-            for term in sweep.reductions:
-                fold, totals, room = self.folds[term], self.totals[term] + at, self.rooms[term]
-                total = self.team.joined(fold, totals, lambda part: part.load()) if is_split else totals.load()
-                room.store(at, fold.result(total, self.lines.rows).to(room.kind))
+            total = self.team.joined(fold, self.totals[term] + at, Pointer.load)
+            room.store(at, fold.result(total, self.lines.rows).to(room.kind))
+
+    def _finish_groups(self, term: Term, span: Span) -> None:
+        fold, room, group = self.folds[term], self.rooms[term], self.arguments.group
+        with loop(0, span.stop, group) as first:
+            total = Variable(fold.start()[0])
+            with loop(first, first + group) as at:
+                column = self.team.joined(fold, self.totals[term] + at, lambda part: part[0])
+                total.value = fold.combine(total.value, column)
+            result = fold.result(total.value, self.lines.rows * group).to(room.kind)
+            with loop(first, first + group) as at:
+                room[at] = result

@@ -92,12 +92,9 @@ class Team:
             self._launch.barrier()
 
     def joined(self, fold: Fold, room: Pointer, load: Callable[[Pointer], Value]) -> Value:
-        """The total of what all threads have in their `room`. Each adds them up in the same order."""
-
-        def part_of(thread: Value | int) -> Value:
-            return load((room.to("u8") + (thread - self._launch.thread) * self._share).to(room.kind))
-
-        total = Variable(part_of(0))
-        with loop(1, self._launch.threads) as thread:
-            total.value = fold.combine(total.value, part_of(thread))
+        """The total of what the team has in its `room`s. Each thread adds them up in the same order."""
+        first = room.to("u8") + select(self.is_split, -self._launch.thread * self._share, 0)
+        total = Variable(load(first.to(room.kind)))
+        with loop(1, select(self.is_split, self._launch.threads, 1)) as member:
+            total.value = fold.combine(total.value, load((first + member * self._share).to(room.kind)))
         return total.value

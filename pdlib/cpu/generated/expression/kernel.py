@@ -9,7 +9,7 @@ from pdlib.cpu.codegen.target import target
 from pdlib.cpu.generated.expression import columns, elementwise, rows
 from pdlib.cpu.generated.expression.formula import Formula, formula_of
 from pdlib.cpu.generated.expression.space import Axis, merged, moving_strides, resolved, table
-from pdlib.cpu.generated.expression.variant import UNROLL, Step, Variant, variant_of
+from pdlib.cpu.generated.expression.variant import Step, Variant, variant_of
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.runtime.program import Program, aligned
 from pdlib.cpu.runtime.threads import threads_for_work
@@ -24,7 +24,12 @@ NARROW = 4  # an axis this short gets smaller tiles, and is not reduced within a
 MOST_TURNED = 4  # sources that are transposed in tiles; further ones are gathered
 MOST_KEPT = 2**18  # elements of a row up to which costly terms are kept and not computed again
 SHORTEST_SPLIT = 4096  # elements of a reduction from which threads may share it
+FEWEST_SPLIT_LINES = 16  # for each thread that shares a strip of columns
 ROWS_TO_BALANCE = 4  # with this many rows for each thread, one more or less does not matter
+WIDEST_GROUP = 32  # innermost reduced elements up to which neighbouring rows are reduced together
+FEWEST_GROUPED_LINES = 16  # it takes this many to pay for joining a group's columns one by one
+
+_Steps = tuple[int, ...]
 
 
 class _Schedule(NamedTuple):
@@ -55,7 +60,8 @@ def expression_kernel(request: Request) -> Kernel:
     threads = threads_for_work(math.prod(space) * (formula.instructions + TENSOR_WORK * len(mds)))
     if op.axes or formula.reductions:
         reduced = merged([(space[axis], strides[axis]) for axis in inner_first if axis in op.axes])
-        schedule = _reducing(formula, kept, reduced, bool(reduced) and inner_first[0] in op.axes, threads)
+        is_innermost = bool(reduced) and inner_first[0] in op.axes
+        schedule = _Reducing(formula, _spans(formula, reduced), threads).best(kept, reduced, is_innermost)
     else:
         schedule = _elementwise(formula, kept, threads)
     names = [op.sources[term.value] for term in formula.sources] + op.targets
@@ -80,57 +86,76 @@ def _elementwise(formula: Formula, axes: list[Axis], threads: int) -> _Schedule:
             return _Schedule(elementwise.in_bands, (variant, turned, tile), words, (size,))
     if others and others[0].size > NARROW:
         # What the rows share is computed once for a strip of columns, as in a reduction over the rows.
-        spans = tuple(map(bool, others[0].strides))
+        spans = _spans(formula, others[:1])
         if variant_of(formula, variant.steps, spans).has_dear_row_terms:
-            return _along_kept(formula, spans, [along, *others[1:]], others[:1], threads)
+            return _Reducing(formula, spans, threads).along_kept([along, *others[1:]], others[:1])
     return _Schedule(elementwise.along_rows, (variant,), table(along, others))
 
 
-def _reducing(formula: Formula, kept: list[Axis], reduced: list[Axis], is_innermost: bool, threads: int) -> _Schedule:
-    if reduced:
-        spans = tuple(map(any, zip(*[axis.strides for axis in reduced], strict=True)))
-    else:  # as with longer axes, so that the code is the same
-        spans = (True,) * len(formula.leaves) + tuple(result in formula.unreduced for result in formula.results)
-    if is_innermost and (reduced[0].size > NARROW or not kept or kept[0].size <= NARROW):
-        return _along_reduced(formula, spans, kept, reduced, threads)
-    return _along_kept(formula, spans, kept or [_single(formula)], reduced, threads)
+class _Reducing(NamedTuple):
+    """Chooses among the schedules that reduce. `spans` says which operands move along the reduced axes."""
+
+    formula: Formula
+    spans: tuple[bool, ...]
+    threads: int
+
+    def best(self, kept: list[Axis], reduced: list[Axis], is_innermost: bool) -> _Schedule:
+        if not is_innermost:
+            return self.along_kept(kept or [_single(self.formula)], reduced)
+        if kept and (grouped := self._in_groups(kept, reduced)):
+            return grouped
+        if kept and reduced[0].size <= NARROW < kept[0].size:
+            return self.along_kept(kept, reduced)
+        return self._along_reduced(kept, reduced)
+
+    def along_kept(self, kept: list[Axis], reduced: list[Axis], group: int = 1, steps: _Steps = ()) -> _Schedule:
+        (along, *outer), lines, threads = kept, _size(reduced), self.threads
+        length = lines * _padded(min(along.size, columns.STRIP_WIDTH))
+        variant = self._variant(steps or _steps(along), length)
+        # Threads that share out narrow columns would each read a piece of every page.
+        is_narrow = along.size < threads * columns.STRIP_WIDTH and _is_uneven(_size(outer), threads)
+        is_split = is_narrow and length >= SHORTEST_SPLIT and lines >= threads * FEWEST_SPLIT_LINES
+        words, share = table(along, outer, reduced), aligned(columns.scratch_bytes(variant, length))
+        return _Schedule(columns.reduce_columns, (variant, group > 1), words, (group, is_split), share)
+
+    def _along_reduced(self, kept: list[Axis], reduced: list[Axis]) -> _Schedule:
+        along, *lines = reduced
+        length = _size(lines) * _padded(along.size)
+        variant = self._variant(_steps(along), length)
+        is_split = _is_uneven(_size(kept), self.threads) and length >= SHORTEST_SPLIT
+        share = aligned(rows.scratch_bytes(variant, length))
+        return _Schedule(rows.reduce_rows, (variant, not lines), table(along, kept, lines), (is_split,), share)
+
+    def _in_groups(self, kept: list[Axis], reduced: list[Axis]) -> _Schedule | None:
+        """A short reduced axis and the kept one around it as one run of columns, where the strides allow that."""
+        (group, inner), (count, outer) = reduced[0], kept[0]
+        is_small = group <= WIDEST_GROUP and group * count <= columns.STRIP_WIDTH
+        if not is_small or _size(reduced[1:]) < FEWEST_GROUPED_LINES or self.formula.indices:
+            return None
+        steps, strides = list(_steps(reduced[0])), list(inner)
+        for operand, spans in enumerate(self.spans):
+            if outer[operand] != inner[operand] * group:
+                if spans:
+                    return None
+                steps[operand], strides[operand] = Step.EACH_GROUP, outer[operand]
+        return self.along_kept([Axis(group * count, tuple(strides)), *kept[1:]], reduced[1:], group, tuple(steps))
+
+    def _variant(self, steps: _Steps, length: int) -> Variant:
+        keeping = variant_of(self.formula, steps, self.spans, True)
+        return keeping if length <= MOST_KEPT or not keeping.kept else variant_of(self.formula, steps, self.spans)
 
 
-def _along_reduced(
-    formula: Formula, spans: tuple[bool, ...], kept: list[Axis], reduced: list[Axis], threads: int
-) -> _Schedule:
-    along, *lines = reduced
-    length = _size(lines) * _padded(along.size)
-    variant = _variant(formula, along, spans, length)
-    is_split = _is_uneven(_size(kept), threads) and length >= SHORTEST_SPLIT
-    share = aligned(rows.scratch_bytes(variant, length))
-    return _Schedule(rows.reduce_rows, (variant, not lines), table(along, kept, lines), (is_split,), share)
-
-
-def _along_kept(
-    formula: Formula, spans: tuple[bool, ...], kept: list[Axis], reduced: list[Axis], threads: int
-) -> _Schedule:
-    along, *outer = kept
-    length = _size(reduced) * _padded(min(along.size, columns.STRIP_WIDTH))
-    variant = _variant(formula, along, spans, length)
-    # Threads that share out short lines would each read a piece of every page.
-    is_long = length >= SHORTEST_SPLIT and _size(reduced) >= threads * UNROLL * ROWS_TO_BALANCE
-    is_split = is_long and _is_uneven(_size(outer), threads) and along.size < threads * columns.STRIP_WIDTH
-    share = aligned(columns.scratch_bytes(variant, length))
-    return _Schedule(columns.reduce_columns, (variant,), table(along, outer, reduced), (is_split,), share)
-
-
-def _variant(formula: Formula, along: Axis, spans: tuple[bool, ...], length: int) -> Variant:
-    steps = _steps(along)
-    keeping = variant_of(formula, steps, spans, True)
-    return keeping if length <= MOST_KEPT or not keeping.kept else variant_of(formula, steps, spans, False)
+def _spans(formula: Formula, reduced: list[Axis]) -> tuple[bool, ...]:
+    if not reduced:  # they all have size 1; answer as for longer ones, so that the code is the same
+        return (True,) * len(formula.leaves) + tuple(result in formula.unreduced for result in formula.results)
+    return tuple(map(any, zip(*[axis.strides for axis in reduced], strict=True)))
 
 
 def _single(formula: Formula) -> Axis:
     return Axis(1, (1,) * (len(formula.leaves) + len(formula.results)))
 
 
-def _steps(axis: Axis) -> tuple[int, ...]:
+def _steps(axis: Axis) -> _Steps:
     return tuple([stride if stride <= 1 else Step.ANY for stride in axis.strides])
 
 

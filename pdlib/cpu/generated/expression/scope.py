@@ -102,4 +102,7 @@ class Scope:
 
     def _strided(self, operand: int, at: Value) -> tuple[Pointer, Value]:
         stride = self.arguments.strides[operand]
+        if self.arguments.variant.steps[operand] == Step.EACH_GROUP:
+            middles = at.to("f32") + lane_numbers("f32") + 0.5
+            return self.place[operand], (middles / self.arguments.group.to("f32")).to("s32").to("s64") * stride
         return self.place[operand] + at * stride, self.arguments.lane_offsets[operand]

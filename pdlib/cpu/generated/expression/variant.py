@@ -20,6 +20,7 @@ class Step(IntEnum):
     NONE = 0
     ONE = 1
     ANY = 2
+    EACH_GROUP = 3  # it moves only where a new group of columns starts
 
 
 class Pass(NamedTuple):
@@ -88,9 +89,15 @@ class Variant:
         return passes
 
     @cached_property
+    def grouped_sources(self) -> list[Term]:
+        """The sources that have one value for a group of columns."""
+        return [leaf for leaf, operand in self.formula.leaves.items() if self.steps[operand] == Step.EACH_GROUP]
+
+    @cached_property
     def row_terms(self) -> list[Term]:
-        """`row_terms_of` all the passes."""
-        return list(dict.fromkeys(term for sweep in self.passes for term in self.row_terms_of(sweep)))
+        """All that is worth computing ahead for a whole row."""
+        terms = [term for sweep in self.passes for term in self.row_terms_of(sweep)]
+        return list(dict.fromkeys([*self.grouped_sources, *self.formula.reductions, *terms]))
 
     @cached_property
     def has_dear_row_terms(self) -> bool:

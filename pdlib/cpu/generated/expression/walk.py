@@ -86,8 +86,8 @@ class Nest:
 class Arguments:
     """Every schedule's last arguments: the tensors, and `space.table`. `width` and `strides` are the vector axis's."""
 
-    def __init__(self, launch: Launch, variant: Variant) -> None:
-        self.variant, formula = variant, variant.formula
+    def __init__(self, launch: Launch, variant: Variant, group: Operand = 1) -> None:
+        self.variant, self.group, formula = variant, as_value(group), variant.formula
         sources = [launch.pointer(stored_kind(term.data_type)) for term in formula.sources]
         outputs = [launch.pointer(stored_kind(term.data_type)) for term in formula.results]
         self.origin: Place = [*sources, *(as_value(0) for _ in formula.indices), *outputs]
