@@ -17,7 +17,7 @@ from pdlib.desc.array_ops.epilogue import Epilogue
 from pdlib.desc.array_ops.terms import source, where
 from pdlib.desc.kinds.reorder import Reorder
 from tests.generated.support import THREAD_COUNTS, kernel_named, run_guarded
-from tests.support import assert_close, normal, views
+from tests.support import assert_close, normal, run_python, views
 
 PROMISED_ERROR = 2e-5
 SAME = ((1, 1), (1, 1))
@@ -316,6 +316,36 @@ def test_auto_takes_it_only_for_large_work():
         return is_winograd(pdlib.ConvolutionFwdPD(*shapes, padding=1, algorithm="auto", prop_kind="forward_inference"))
 
     assert [chosen(128, 56), chosen(3, 224), chosen(512, 1)] == [True, False, False]
+
+
+def test_only_small_weights_for_inference_are_kept_transformed():
+    def growth(channels, size, prop_kind):
+        weights = forward_pd((1, channels, size, size), (channels, channels, 3, 3), prop_kind=prop_kind).md("weights")
+        return round(weights.nbytes / (4 * weights.size))
+
+    assert growth(64, 56, "forward_inference") == 5
+    assert growth(64, 56, "forward_training") == growth(512, 7, "forward_inference") == 1
+
+
+def test_weights_that_were_packed_for_one_size_serve_others_and_the_backward_pass(rng):
+    w = normal(rng, 20, 18, 3, 3)
+    packed = forward_pd((4, 18, 24, 24), w, prop_kind="forward_inference").pack("weights", w)
+    x, dy = normal(rng, 1, 18, 3, 5), normal(rng, 1, 20, 3, 5)
+    pd = forward_pd(x.shape, packed.md)
+    assert "reorder" not in pd.impl
+    assert_close(run(pd, "dst", src=x, weights=packed), convolved(x, w))
+    assert_close(run(pdlib.ConvolutionBwdDataPD(pd), "diff_src", diff_dst=dy, weights=packed), source_gradient(dy, w))
+
+
+def test_fewer_threads_than_were_asked_for():
+    code = """
+from tests.generated.test_winograd import *
+pd, x, w, dy = described(3, (20, 70), (19, 17), SAME)
+assert_close(guarded(pd.request, threads=7, src=x, weights=w)["dst"], convolved(x, w))
+result = guarded(pdlib.ConvolutionBwdWeightsPD(pd).request, threads=7, src=x, diff_dst=dy)
+assert_close(result["diff_weights"], weights_gradient(x, dy))
+"""
+    run_python(code, OMP_THREAD_LIMIT="2")
 
 
 def test_a_model_uses_it_unless_told_not_to(rng):

@@ -25,6 +25,7 @@ from pdlib.cpu.generated.winograd.buffers import (
 from pdlib.cpu.generated.winograd.cost import Method, Problem, Schedule
 from pdlib.cpu.generated.winograd.data import transform_data
 from pdlib.cpu.generated.winograd.patches import Grid, Image, Patch, fill_with_zeros, sum_of
+from pdlib.cpu.generated.winograd.sums import assign, values_of, zero_sums
 from pdlib.cpu.generated.winograd.transforms import interpolated, on_both_axes
 from pdlib.cpu.generated.winograd.weights import Taps, WinogradWeights, matrices_size
 from pdlib.cpu.kernel import Places
@@ -120,19 +121,18 @@ def _convolve_directly(patch: Patch, taps: Taps, written: Value, channels: Value
     lanes, span, pixels = target().lanes, patch.span, patch.room()
     outputs = [(y, x) for y in range(span - 2) for x in range(span - 2)]
     with loop(0, channels, lanes) as channel:
-        sums = [Variable(vector(0.0)) for _ in outputs]
+        sums = zero_sums(len(outputs), 1)
         with loop(0, taps.reads, lanes) as read:
             patch.copy(read, pixels)
             with loop(0, 3) as down, loop(0, 3) as right:
                 corner = pixels + (down * span + right) * lanes
                 weights = taps.at(read, written + channel) + (down * 3 + right) * taps.step
                 added = multiply_add(
-                    [[total.value] for total in sums],
+                    values_of(sums),
                     minimum(taps.reads - read, lanes),
                     lambda index, k: (corner + k)[(outputs[index][0] * span + outputs[index][1]) * lanes],
                     lambda k: [weights.load(k * taps.read_step)],
                 )
-                for total, (value,) in zip(sums, added, strict=True):
-                    total.value = value
-        for (y, x), total in zip(outputs, sums, strict=True):
+                assign(sums, added)
+        for (y, x), (total,) in zip(outputs, sums, strict=True):
             (results + channel).store(y * _STRIP_ROW + x * PANEL, total.value)

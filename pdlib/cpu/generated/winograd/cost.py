@@ -16,7 +16,7 @@ from pdlib.cpu.generated.winograd.products import register_rows
 from pdlib.cpu.generated.winograd.weights import TAPS
 
 # Sizes, in bytes
-CACHE = 800_000  # what a thread keeps in its second cache
+CACHE = 850_000  # what a thread keeps in its second cache
 LARGEST_PACKED = 4 * 2**20  # of transformed weights that are kept, however few the tiles
 LARGEST_TRANSFORMED = 16 * 2**20  # of those that are kept for MANY_TILES, or made at each call
 LARGEST_DATA = 8 * 2**20  # of a thread's block of transformed patches
@@ -27,7 +27,7 @@ MANY_TILES = 128
 SMALLEST_BLOCK = 12  # where the weights stay in the cache
 STREAMING_BLOCK = 36  # the least where they do not
 LARGEST_BLOCK = 48
-GRADIENT_BLOCK = 20
+GRADIENT_BLOCK = 16
 PIECE_READS = 64  # the read channels of a piece of the weights' gradient
 
 # Costs
@@ -39,7 +39,7 @@ A_TRANSFORMED_WEIGHT = 7
 A_CHUNKED_PRODUCT = 1.1
 A_WEIGHT_IN_REGISTERS = 2.5
 A_GRADIENT_SUM = 2  # adding a block's product to its sum
-A_REORDERED_TAP = 12
+A_REORDERED_TAP = 24
 A_DIRECT_PRODUCT = 1.08
 A_DIRECT_GRADIENT = 1.25
 A_CALL = 4000
@@ -115,7 +115,7 @@ def _schedules(problem: Problem, tile: int, methods: tuple[Method, ...], threads
         for method in methods:
             block, a_weight = _blocks(problem, tile, method, tiles, weights * lanes * F32_BYTES)
             if method is Method.EACH_CALL:
-                a_weight += (A_TRANSFORMED_WEIGHT + A_STREAMED_WEIGHT) * all_panels / panels / min(threads, all_panels)
+                a_weight += (A_TRANSFORMED_WEIGHT + A_STREAMED_WEIGHT) * all_panels / panels / threads
             used = tile_parts * panel_parts
             yield Schedule(fixed + weights * a_weight, tile, method, used, tile_parts, panel_parts, block)
 

@@ -28,7 +28,7 @@ def transform_data(patch: Patch, data: Data, row: Value) -> Value:
     central = {(y, x): Variable(vector(0.0)) for y in middle for x in middle}
     others = [Variable(vector(0.0)) for _ in range(3)]
 
-    with patch.vectors() as (channel, load):
+    with patch.vectors(tile) as (channel, load):
 
         def measured(y: int, x: int) -> Value:
             value, energy = load(y, x), central.get((y, x), others[y % len(others)])

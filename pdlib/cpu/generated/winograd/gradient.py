@@ -28,7 +28,7 @@ from pdlib.cpu.generated.winograd.buffers import (
 from pdlib.cpu.generated.winograd.cost import PIECE_READS, Problem, Schedule
 from pdlib.cpu.generated.winograd.data import LARGEST_ENERGY, transform_data
 from pdlib.cpu.generated.winograd.patches import Grid, Image, Patch, fill_with_zeros, sum_of
-from pdlib.cpu.generated.winograd.products import row_tiles, store_tile
+from pdlib.cpu.generated.winograd.sums import prefetch_tile, row_tiles, store_tile
 from pdlib.cpu.generated.winograd.transforms import evaluated, interpolated, on_both_axes
 from pdlib.cpu.generated.winograd.weights import TAPS, Taps, strip_width
 from pdlib.cpu.kernel import Places
@@ -46,6 +46,7 @@ def emit_gradient(problem: Problem, schedule: Schedule, mds: Descs, program: Pro
     nbytes, bias_size = mds["diff_weights"].nbytes, problem.writes + PANEL
     parts = program.scratch((schedule.tile_parts - 1) * nbytes)
     bias_parts = program.scratch(schedule.tile_parts * bias_size * F32_BYTES)
+    bias = at.get("diff_bias", bias_parts)  # a sum that nobody asked for stays in scratch
     add_calling(
         program,
         compiled(_gradient, tile),
@@ -58,7 +59,7 @@ def emit_gradient(problem: Problem, schedule: Schedule, mds: Descs, program: Pro
         *Image.arguments(at["src"], mds["src"], problem.padding),
         *Image.arguments(at["diff_dst"], mds["diff_dst"], (0, 0)),
         *Taps.arguments(at["diff_weights"], problem.reads, problem.writes, False),
-        *(parts, nbytes // F32_BYTES, at.get("diff_bias", bias_parts), bias_parts, bias_size),
+        *(parts, nbytes // F32_BYTES, bias, bias_parts, bias_size),
     )
 
 
@@ -120,7 +121,7 @@ def _gradient(launch: Launch, size: int) -> None:
 def _transform_gradients(outputs: Patch, positions: Pointer, bias_sums: Pointer) -> Value:
     """Store a transformed tile of diff_dst and add it to the bias's gradient. Return whether it is NaN or huge."""
     size, energy = outputs.span, Variable(vector(0.0))
-    with outputs.vectors() as (channel, load):
+    with outputs.vectors(size) as (channel, load):
         values = [[load(y, x) for x in range(size)] for y in range(size)]
         total = sum_of(map(sum_of, values))
         bias_sums.store(channel, bias_sums.load(channel) + total.to("f64"))
@@ -139,13 +140,15 @@ def _multiply(call: Launch, width: int) -> None:
 
     def multiply_rows(position: Value, written: Value, read: Value, rows: int) -> None:
         left, right = data.at(0, read, position), gradients.at(0, written, position)
+        corner = sums.at(read, written, position)
+        prefetch_tile(corner, rows, strip)
         product = multiply_add(
             zero_tile(rows, strip // lanes),
             tiles,
             lambda row, k: (left + k * DATA_STEP)[row],
             lambda k: [(right + k * PANEL_STEP).load(offset) for offset in range(0, strip, lanes)],
         )
-        store_tile(product, sums.at(read, written, position), lanes, earlier_blocks > 0)
+        store_tile(product, corner, lanes, earlier_blocks > 0)
 
     with loop(0, positions) as position, loop(0, width, strip) as written, loop(0, reads, LINE) as line:
         for row, rows in row_tiles(minimum(reads - line, LINE), strip // lanes):

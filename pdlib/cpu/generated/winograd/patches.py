@@ -107,10 +107,11 @@ class Patch(NamedTuple):
             room.store((row * self.span + column) * target().lanes, self.pixel(row, column).load(channel, mask))
 
     @contextmanager
-    def vectors(self) -> Iterator[tuple[Value, Callable[[int, int], Value]]]:
+    def vectors(self, size: int) -> Iterator[tuple[Value, Callable[[int, int], Value]]]:
         """A loop over vectors of channels. It gives the first channel, and a function that loads a row and column.
 
         A last, partial vector is read from a copy, so that the loop's body is written once and has no masks.
+        Loads also fetch the pixels that the next tile of `size` adds.
         """
         lanes, span, room = target().lanes, self.span, self.room()
         addresses = stack_array("pointer", span**2)
@@ -122,7 +123,15 @@ class Patch(NamedTuple):
                 self.copy(channel, room)
                 with loop(0, span**2) as pixel:
                     addresses[pixel] = (room + (pixel * lanes - channel)).address
-            yield channel, lambda row, column: Pointer("f32", addresses[row * span + column]).load(channel)
+            ahead = channel + self.image.pixel_step * size
+
+            def load(row: int, column: int) -> Value:
+                pixel = Pointer("f32", addresses[row * span + column])
+                if min(row, column) >= span - size:
+                    pixel.prefetch(ahead)
+                return pixel.load(channel)
+
+            yield channel, load
 
 
 def fill_with_zeros(start: Pointer, count: Operand) -> None:

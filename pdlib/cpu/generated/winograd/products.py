@@ -3,24 +3,24 @@
 They take the same arguments, and differ in where the weights are transformed: beforehand, in chunks, or in registers.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
-from pdlib.cpu.codegen.control import loop, when
+from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, stack_array
 from pdlib.cpu.codegen.routines import bound_arguments
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Operand, Value, as_value, minimum, select, vector
-from pdlib.cpu.generated.tiles import Tile, multiply_add, widest_tile, zero_tile
-from pdlib.cpu.generated.winograd.buffers import DATA_STEP, LINE, PANEL, PANEL_STEP, Data, Panel
+from pdlib.cpu.codegen.values import Value, as_value, minimum, select, vector
+from pdlib.cpu.generated.tiles import multiply_add
+from pdlib.cpu.generated.winograd.buffers import DATA_STEP, LINE, PANEL, Data, Panel
+from pdlib.cpu.generated.winograd.sums import assign, prefetch_tile, row_tiles, store_tile, values_of, zero_sums
 from pdlib.cpu.generated.winograd.transforms import POINTS, evaluated
 from pdlib.cpu.generated.winograd.weights import TAPS, Matrices, Taps, strip_width, transform_weights
 
 CHUNK = 32  # read channels whose weights are transformed at once; whole lines
 REGISTER_CHUNK = 32  # read channels whose taps stay in the first cache; whole lines
 PREFETCH_LEVEL = 2
-_MOST_ROWS = 12
 _SPARE_REGISTERS = 8
 
 
@@ -55,11 +55,10 @@ def transformed_beforehand(call: Launch, tile: int, width: int) -> None:
 def transformed_in_chunks(call: Launch, tile: int, width: int) -> None:
     """With weights that are transformed into the cache, a chunk at a time. Each chunk fetches the taps of the next."""
     given, lanes = _read(call), target().lanes
-    taps, vectors = given.taps, width // lanes
+    taps, vectors, matrices = given.taps, width // lanes, Matrices(given.form, as_value(CHUNK), width)
     share = CHUNK * TAPS * lanes // ((tile + 2) ** 2 // vectors)
     with loop(0, taps.reads, CHUNK) as read:
-        matrices = Matrices(given.form, minimum(taps.reads - read, CHUNK), width)
-        transform_weights(taps, read, given.written, matrices, tile)
+        transform_weights(taps, read, given.written, matrices, tile, (0, minimum(taps.reads - read, CHUNK)))
         is_last = read + CHUNK >= taps.reads
         next_read, next_written = select(is_last, 0, read + CHUNK), given.written + select(is_last, width, 0)
 
@@ -73,25 +72,32 @@ def transformed_in_chunks(call: Launch, tile: int, width: int) -> None:
 
 def _multiply(given: Operands, matrices: Matrices, first: Value, tile: int, ahead: Callable[[Value], Pointer]) -> None:
     """Add the part of the sums whose read channels begin at `first`."""
-    lanes, strip = target().lanes, strip_width(matrices.width)
+    lanes, strip, upcoming = target().lanes, strip_width(matrices.width), Variable(0)
+    reads = minimum(given.taps.reads - first, matrices.reads)
+
+    def multiply_rows(position: Value, written: Value, row: Value, rows: int, wanted: Pointer) -> None:
+        sums, corner = zero_sums(rows, strip // lanes), given.sums.at(row, written, position)
+        prefetch_tile(corner, rows, strip)
+        with loop(0, reads, LINE) as read:
+            data, weights = given.data.at(row, first + read, position), matrices.at(position, read, written)
+            lines = wanted + upcoming.value
+            for index in range(rows):
+                data.prefetch(index * DATA_STEP + LINE)  # the next position
+
+            def columns(k: Value) -> list[Value]:
+                lines.prefetch(k * LINE, PREFETCH_LEVEL)
+                return [weights.load(k * strip + offset) for offset in range(0, strip, lanes)]
+
+            depth = minimum(reads - read, LINE)
+            assign(sums, multiply_add(values_of(sums), depth, lambda row, k: (data + k)[row * DATA_STEP], columns))
+            upcoming.value = upcoming.value + LINE * LINE
+        store_tile(values_of(sums), corner, lanes, first > 0)
+
     with loop(0, (tile + 2) ** 2) as position:
-        wanted, fetched = ahead(position), Variable(0)
+        wanted, upcoming.value = ahead(position), 0
         with loop(0, matrices.width, strip) as written:
             for row, rows in row_tiles(given.tiles, strip // lanes):
-                sums = _variables(zero_tile(rows, strip // lanes))
-                with loop(0, matrices.reads, LINE) as read:
-                    data, weights = given.data.at(row, first + read, position), matrices.at(position, read, written)
-                    upcoming = wanted + fetched.value
-                    for index in range(rows):
-                        data.prefetch(index * DATA_STEP + LINE)
-
-                    def columns(k: Value) -> list[Value]:
-                        upcoming.prefetch(k * LINE, PREFETCH_LEVEL)  # noqa: B023
-                        return [weights.load(k * strip + offset) for offset in range(0, strip, lanes)]  # noqa: B023
-
-                    _accumulate(sums, minimum(matrices.reads - read, LINE), data, columns)
-                    fetched.value = fetched.value + LINE * LINE
-                store_tile(_values(sums), given.sums.at(row, written, position), lanes, first > 0)
+                multiply_rows(position, written, row, rows, wanted)
 
 
 def register_rows(tile: int) -> int:
@@ -129,7 +135,7 @@ def _row_of_positions(
 ) -> None:
     """Add a chunk to the sums in the row `y` of positions. `down` transforms a column of taps for that row."""
     taps, span, lanes = given.taps, tile + 2, target().lanes
-    sums, stop = _variables(zero_tile(register_rows(tile), span)), minimum(first + REGISTER_CHUNK, taps.reads)
+    sums, stop = zero_sums(register_rows(tile), span), minimum(first + REGISTER_CHUNK, taps.reads)
     share = TAPS * lanes // span  # each row of positions fetches its share of the next chunk
     with loop(first, stop, LINE) as read:
         data, weights = given.data.at(row, read, y * span), taps.at(read, given.written + written)
@@ -143,47 +149,4 @@ def _row_of_positions(
             for x, weight in enumerate(evaluated(tile, 3)(columns)):
                 for index, totals in enumerate(sums):
                     totals[x].value = totals[x].value + weight * (data + k)[index * DATA_STEP + x * LINE]
-    store_tile(_values(sums), given.sums.at(row, written, y * span), PANEL, first > 0)
-
-
-def row_tiles(count: Value, vectors: int) -> Iterator[tuple[Value, int]]:
-    """For a `for` loop: the first row and the height of tiles of sums that cover exactly `count` rows."""
-    rows, widest = widest_tile()
-    most = min(rows * widest // vectors, _MOST_ROWS)
-    rest = count % most
-    with loop(0, count - rest, most) as row:
-        yield row, most
-    for rows in (1 << bit for bit in reversed(range((most - 1).bit_length()))):
-        with when((rest & rows) > 0):
-            yield count - (rest & (2 * rows - 1)), rows
-
-
-def store_tile(tile: Tile, corner: Pointer, step: int, adds: Value) -> None:
-    """Store sums in a `Panel`, or add them to it. A row's vectors are `step` apart."""
-    sums = {
-        row * PANEL_STEP + column * step: Variable(value)
-        for row, values in enumerate(tile)
-        for column, value in enumerate(values)
-    }
-    with when(adds):
-        for offset, total in sums.items():
-            total.value = total.value + corner.load(offset)
-    for offset, total in sums.items():
-        corner.store(offset, total.value)
-
-
-def _accumulate(
-    sums: list[list[Variable]], depth: Operand, data: Pointer, columns: Callable[[Value], list[Value]]
-) -> None:
-    added = multiply_add(_values(sums), depth, lambda row, k: (data + k)[row * DATA_STEP], columns)
-    for totals, values in zip(sums, added, strict=True):
-        for total, value in zip(totals, values, strict=True):
-            total.value = value
-
-
-def _variables(tile: Tile) -> list[list[Variable]]:
-    return [[Variable(value) for value in row] for row in tile]
-
-
-def _values(sums: list[list[Variable]]) -> Tile:
-    return [[total.value for total in row] for row in sums]
+    store_tile(values_of(sums), given.sums.at(row, written, y * span), PANEL, first > 0)

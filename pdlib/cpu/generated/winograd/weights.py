@@ -95,9 +95,11 @@ def matrices_size(tile: int, reads: int, width: int) -> int:
     return (tile + 2) ** 2 * (reads * width + LINE)
 
 
-def transform_weights(taps: Taps, read: Operand, written: Value, matrices: Matrices, tile: int) -> None:
-    """Fill `matrices` from the taps that begin at the channels `read` and `written`."""
-    with loop(0, matrices.reads) as row, loop(0, matrices.width, target().lanes) as column:
+def transform_weights(
+    taps: Taps, read: Operand, written: Value, matrices: Matrices, tile: int, rows: tuple[Operand, Operand]
+) -> None:
+    """Fill a range of the rows of `matrices` from the taps that begin at the channels `read` and `written`."""
+    with loop(*rows) as row, loop(0, matrices.width, target().lanes) as column:
         source, place = taps.at(row + read, written + column), matrices.at(0, row, column)
         position_step = matrices.reads * matrices.width + LINE
         for _, _, value in on_both_axes(evaluated(tile, 3), 3, lambda y, x: source.load(taps.step * (y * 3 + x))):
@@ -107,9 +109,9 @@ def transform_weights(taps: Taps, read: Operand, written: Value, matrices: Matri
 
 def _transform_all(launch: Launch, tile: int, width: int) -> None:
     taps, start = Taps.read(launch), launch.pointer()
-    with loop(*launch.share((taps.writes + (width - 1)) // width)) as panel:
-        written = panel * width
-        transform_weights(taps, 0, written, Matrices.of_panel(start, written, taps.reads, width, tile), tile)
+    with loop(0, taps.writes, width) as written:
+        matrices = Matrices.of_panel(start, written, taps.reads, width, tile)
+        transform_weights(taps, 0, written, matrices, tile, launch.share(taps.reads))
 
 
 @frozen
