@@ -52,9 +52,9 @@ from pdlib.errors import (
     TraceError,
     UnimplementedError,
 )
-from pdlib.graph.cache import plan_cache_info, set_plan_cache_size
-from pdlib.graph.plan import Plan, compile
 from pdlib.nn.quantize import quantize
+from pdlib.plan.cache import plan_cache_info, set_plan_cache_size
+from pdlib.plan.compiled import Plan, compile
 
 __all__ = [
     "ArgumentError",

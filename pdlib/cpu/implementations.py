@@ -33,7 +33,7 @@ from pdlib.errors import ArgumentError, UnimplementedError
 def _onednn_offer(request: Request) -> Iterable[Kernel]:
     if isinstance(request.op, ArrayOp):
         raise UnimplementedError("it has no such kind")
-    if getattr(request.op, "algorithm", "") == "winograd" and request.prop_kind != "backward_weights":
+    if getattr(request.op, "algorithm", "") == "winograd":
         raise UnimplementedError("it has no Winograd convolution on this CPU")
     return rnn_kernels(request) if request.kind == "rnn" else onednn_kernels(request)
 
@@ -83,6 +83,11 @@ class Registered(Implementation):
 
     def __exit__(self, *error: object) -> None:
         self.unregister()
+
+
+def registered_kinds() -> set[str]:
+    """The kinds for which users have put an entry on the list."""
+    return {kind for entry in IMPLEMENTATIONS if isinstance(entry, Registered) for kind in entry.kinds or ()}
 
 
 def register_implementation(

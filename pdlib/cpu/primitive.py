@@ -86,6 +86,7 @@ class Primitive:
             program.add_python(partial(self._track_workspace, memories["workspace"]))
         program.add(self._kernel, at)
         program.scratch_buffer.point_at(allocate(program.scratch_nbytes))
+        program.prepare()
         return BoundStep(program, {slot.name: memories[slot.name] for slot in self._outputs})
 
     def _run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Memory]) -> None:

@@ -82,14 +82,24 @@ def with_ndim(shape: Shape, ndim: int) -> Shape:
 
 def expect_broadcast(name: str, shape: Shape, target: Shape) -> None:
     """Refuse a shape that does not stretch to `target`."""
-    if len(shape) != len(target) or any(size not in (1, full) for size, full in zip(shape, target, strict=True)):
+    pairs = zip(shape, target, strict=False)
+    if len(shape) != len(target) or not all(_is_one(size) or size == full or size == 1 for size, full in pairs):
         raise ShapeError(f"{name}: expected a shape that broadcasts to {target}, got {shape}")
 
 
 def broadcast(name: str, first: Shape, second: Shape) -> Shape:
     """The shape that `first` and the argument `name`, of shape `second`, stretch to together."""
-    ndim = max(len(first), len(second))
-    pairs = list(zip(with_ndim(first, ndim), with_ndim(second, ndim), strict=True))
-    if any(one != other and 1 not in (one, other) for one, other in pairs):
-        raise ShapeError(f"{name}: expected axes that broadcast with {first}, got {second}")
-    return tuple(other if one == 1 else one for one, other in pairs)
+    ndim, sizes = max(len(first), len(second)), []
+    for one, other in zip(with_ndim(first, ndim), with_ndim(second, ndim), strict=True):
+        if not _is_one(one) and (_is_one(other) or one == other or other == 1):
+            sizes.append(one)
+        elif one == 1:
+            sizes.append(other)
+        else:
+            raise ShapeError(f"{name}: expected axes that broadcast with {first}, got {second}")
+    return tuple(sizes)
+
+
+def _is_one(size: int) -> bool:
+    """Asked first, because comparing a graph's symbolic size with 1 would bind the graph to the answer."""
+    return type(size) is int and size == 1

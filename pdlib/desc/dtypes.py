@@ -53,3 +53,8 @@ def type_name(dtype: Any, argument: str = "dtype") -> str:
         if {DTYPES["bf16"], DTYPES["bf16"].type} & {dtype}:
             return "bf16"
     raise DTypeError(f"{argument}: expected one of {', '.join(ONEDNN_TYPES)} or its NumPy type, got {dtype!r}")
+
+
+def array_type(dtype: np.dtype[Any]) -> str:
+    """`type_name`, for every type that a graph has."""
+    return next((name for name, known in _NUMPY_TYPES.items() if known == dtype), "") or type_name(dtype)

@@ -80,6 +80,11 @@ class Op(ABC):
         return ()
 
     @property
+    def may_have_workspace(self) -> bool:
+        """Whether a kernel of the training pass may leave a workspace for the backward pass."""
+        return False
+
+    @property
     def in_place(self) -> Mapping[str, str]:
         """For an output, the input whose buffer it may share."""
         return {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -15,7 +15,7 @@ from pdlib.desc.checks import Shape, as_shape, expect_broadcast, one_of, with_nd
 from pdlib.desc.dtypes import FLOATS, INT8
 from pdlib.desc.engine import Choice
 from pdlib.desc.memory_desc import MemoryDesc
-from pdlib.desc.op import FORWARD, Descs, Op, as_memory_desc, expect_type
+from pdlib.desc.op import FORWARD, Descs, Op, Shapes, as_memory_desc, expect_type
 from pdlib.errors import ArgumentError, LayoutError, ShapeError
 
 
@@ -93,25 +93,17 @@ def forward_request(op: Op, prop_kind: str, tensors: Mapping[str, Any], attr: At
     """Check what a caller described and infer the rest. A tensor is None or False if absent, True if inferred."""
     one_of("prop_kind", prop_kind, FORWARD)
     attr = _checked_attr(op, attr, op.attributes)
-    step = op.pass_for(prop_kind)
     present = {name: tensor for name, tensor in tensors.items() if tensor is not None and tensor is not False}
     given = {name: as_memory_desc(name, tensor) for name, tensor in present.items() if tensor is not True}
-    names = [
-        name for name in (*step.reads.split(), *step.writes.split()) if name in present or not op.tensors[name].optional
-    ]
-    for name in present.keys() - names:
-        raise ArgumentError(f"{name}: this {prop_kind} {op.kind} takes only {', '.join(names)}")
+    names = tensor_names(op, prop_kind, present)
     try:
-        shapes = {name: md.shape for name, md in given.items()}
-        given = {name: _reshaped(name, md, op.expand(name, md.shape, shapes)) for name, md in given.items()}
-        inferred = op.infer({name: md.shape for name, md in given.items()})
+        shapes = inferred_shapes(op, {name: md.shape for name, md in given.items()})
     except KeyError as missing:
         name = missing.args[0]
         raise ArgumentError(f"{name}: expected a shape, an array or a MemoryDesc, got {tensors.get(name)}") from None
-    for name in given.keys() & inferred.keys():
-        _expect_shape(name, given, inferred[name])
+    given = {name: _reshaped(name, md, shapes[name]) for name, md in given.items()}
     mds = {
-        name: given.get(name) or MemoryDesc(as_shape(name, inferred[name]), op.default_type(name, given))
+        name: given.get(name) or MemoryDesc(as_shape(name, shapes[name]), op.default_type(name, given))
         for name in names
     }
     if attr.changes_values and "dst" in mds.keys() - given.keys() and mds["dst"].data_type == "s32":
@@ -157,10 +149,25 @@ def _reshaped(name: str, md: MemoryDesc, shape: Shape) -> MemoryDesc:
     return reshaped
 
 
-def _expect_shape(name: str, given: Descs, expected: Shape) -> None:
-    if given[name].shape != expected:
-        others = ", ".join(f"{other} {md.shape}" for other, md in given.items() if other != name)
-        raise ShapeError(f"{name}: expected shape {expected} to go with {others}, got {given[name].shape}")
+def tensor_names(op: Op, prop_kind: str, present: Collection[str]) -> list[str]:
+    """The tensors of a forward pass that has the optional ones among `present`."""
+    step = op.pass_for(prop_kind)
+    every = *step.reads.split(), *step.writes.split()
+    names = [name for name in every if not op.tensors[name].optional or name in present]
+    for name in set(present).difference(names):
+        raise ArgumentError(f"{name}: this {prop_kind} {op.kind} takes only {', '.join(names)}")
+    return names
+
+
+def inferred_shapes(op: Op, given: Shapes) -> dict[str, Shape]:
+    """The full shape of every tensor, once those that are `given` are found to fit together."""
+    full = {name: op.expand(name, shape, given) for name, shape in given.items()}
+    inferred = op.infer(full)
+    for name in full:
+        if name in inferred and full[name] != inferred[name]:
+            others = ", ".join(f"{other} {shape}" for other, shape in full.items() if other != name)
+            raise ShapeError(f"{name}: expected shape {inferred[name]} to go with {others}, got {full[name]}")
+    return inferred | full
 
 
 def _checked_layouts(request: Request) -> Request:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from pdlib.desc.checks import Shape, integer, one_of
+from pdlib.desc.checks import MAX_DIM, Shape, integer, one_of
 from pdlib.desc.dtypes import Array
 from pdlib.errors import ShapeError
 
@@ -53,7 +53,7 @@ class Window:
         if one_of("padding", padding, ("same", "valid", "causal")) != "same":
             return [(extent - 1 if padding == "causal" else 0, 0) for extent in self.extents]
         axes = zip(sizes, self.strides, self.extents, strict=True)
-        totals = [max(extent - (size % stride or stride), 0) for size, stride, extent in axes]
+        totals = [max(extent - (int(size % stride) or stride), 0) for size, stride, extent in axes]
         return [(total // 2, total - total // 2) for total in totals]
 
     @property
@@ -65,15 +65,17 @@ class Window:
         """`sizes` with the padding added."""
         return tuple(map(sum, zip(sizes, self.before, self.after, strict=True)))
 
-    def output_sizes(self, sizes: Shape) -> Shape:
-        """The number of positions that the window takes along each axis."""
+    def output_sizes(self, sizes: Shape, name: str = "src") -> Shape:
+        """The number of positions that the window takes along each axis of the argument `name`."""
         axes = list(zip(self.padded(sizes), self.extents, self.strides, strict=True))
         if 0 in sizes or any(size < extent for size, extent, _ in axes):
             raise ShapeError(
-                f"src: expected room for the kernel {self.kernel}, which spans {self.extents} with dilations "
+                f"{name}: expected room for the kernel {self.kernel}, which spans {self.extents} with dilations "
                 f"{self.dilations}, got spatial sizes {sizes}, padded to {self.padded(sizes)}"
             )
-        return tuple((integer("padded src", size) - extent) // stride + 1 for size, extent, stride in axes)
+        if any(size > MAX_DIM for size, _, _ in axes):
+            raise ShapeError(f"padding: expected padded sizes of at most {MAX_DIM}, got {self.padded(sizes)}")
+        return tuple((size - extent) // stride + 1 for size, extent, stride in axes)
 
     def taps(self, sizes: Shape) -> list[Array]:
         """For each axis, the index into the input of each (position, tap). Those outside it lie in the padding."""

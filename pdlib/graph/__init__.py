@@ -1,1 +1,1 @@
-"""Whole-network plans: tracing, fusion, layout choice, buffer reuse and the backward graph."""
+"""The typed graph: values with symbolic sizes, the functions that build it, and the passes that rewrite it."""

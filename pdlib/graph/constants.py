@@ -1,118 +1,140 @@
-"""What a plan knows ahead of a call: stored arrays, values derived from them, and their packed forms."""
+"""What a graph knows ahead of a call: stored arrays, and values derived from them."""
 
 from __future__ import annotations
 
 import hashlib
 import itertools
+import os
+import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from typing import Any
 
 import numpy as np
-from attrs import frozen
 
-from pdlib.cpu.memory import Memory
+from pdlib.desc.checks import Shape
 from pdlib.desc.dtypes import Array
-from pdlib.desc.memory_desc import MemoryDesc
 
-_versions = itertools.count(1)
+# Held while stored arrays are replaced, and while anyone reads several that must belong together.
+replacing = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=replacing.acquire, after_in_parent=replacing.release, after_in_child=replacing.release)
 
 
-class State(NamedTuple):
-    """A read-only array and the version under which it was stored."""
+class State:
+    """The values of a stored array from one replacement to the next."""
 
-    version: int
-    array: Array
+    __slots__ = ("_array", "_lent", "_read_back", "dtype", "shape")
+
+    def __init__(self, array: Array) -> None:
+        self.shape: Shape = array.shape
+        self.dtype, self._lent = array.dtype, weakref.ref(array)
+        self._array: Array | None = _read_only(array)
+        self._read_back: Callable[[], Array] | None = None
+
+    @property
+    def array(self) -> Array:
+        """The values, read-only and in C order."""
+        if (array := self._array) is None and (array := self._lent()) is None:
+            assert self._read_back is not None
+            array = _read_only(np.array(self._read_back(), order="C"))
+            self._lent = weakref.ref(array)
+        return array
+
+    def keep_only(self, read_back: Callable[[], Array]) -> None:
+        """Let go of the plain values, which `read_back` can make again from a packed copy."""
+        self._read_back = read_back
+        self._array = None
+
+
+def _read_only(array: Array) -> Array:
+    for owner in (array, array.base):
+        if isinstance(owner, np.ndarray):
+            owner.flags.writeable = False
+    return array
 
 
 class Stored:
-    """An array that is replaced as a whole and never written, so that a call keeps the values it began with."""
+    """An array that is replaced as a whole and never written, so that a call keeps the values it began with.
 
-    latest_version = 0  # lets a plan see in one comparison that nothing at all has changed
-    state: State
+    Each of its `followers` has an attribute `held`, which becomes None at the next replacement.
+    """
 
     def __init__(self, array: Array) -> None:
-        self.adopt(array)
-
-    def adopt(self, array: Array) -> None:
-        """Take over a C-contiguous array that nobody else holds."""
-        for owner in (array, array.base):
-            if isinstance(owner, np.ndarray):
-                owner.flags.writeable = False
-        self.state = State(next(_versions), array)
-        Stored.latest_version = self.state.version
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.state.array), {k: v for k, v in vars(self).items() if k != "state"}
+        self.state = State(array)
+        self.followers: set[weakref.ref[Any]] = set()
 
 
-def _restore(cls: type[Stored], array: Array) -> Stored:
-    stored = cls.__new__(cls)
-    stored.adopt(np.array(array))
-    return stored
+def replace(arrays: Mapping[Any, Array], also: Iterable[tuple[object, str, object]] = ()) -> None:
+    """Hand each `Stored` a C-contiguous array that nobody else holds, and set the attributes `also`: all or none.
+
+    Each of `also` is an object, the name of an attribute whose setting runs no Python code, and its value.
+    """
+    changes = [*also, *((stored, "state", State(array)) for stored, array in arrays.items())]
+    changes += [(stored, "followers", set()) for stored in arrays]
+    with replacing:
+        followers = {reference() for stored in arrays for reference in stored.followers} - {None}
+        changes += [(follower, "held", None) for follower in followers]
+        # Python code runs neither between the assignments nor, with the old values kept, to free one. So no
+        # KeyboardInterrupt and no other thread can come in.
+        old = [getattr(target, name, None) for target, name, _ in changes]
+        deque(itertools.starmap(setattr, changes), 0)
+    del old
 
 
-@frozen
+def _restore(cls: type[Any], array: Array) -> Any:
+    """How version 1 pickled a parameter. Its state follows, and says whether it takes gradients."""
+    return cls(array, requires_grad=False)
+
+
 class Derived:
-    """`function(*sources)`, computed with NumPy whenever a source has changed."""
+    """`function(*sources)`, computed with NumPy whenever a source has changed. Make one with `derived`."""
 
-    function: Callable[..., Array]
-    sources: tuple[Stored | Derived, ...]
+    __slots__ = ("__weakref__", "depth", "function", "leaves", "sources")
+
+    def __init__(self, function: Callable[..., Array], sources: tuple[Source, ...]) -> None:
+        self.function, self.sources = function, sources
+        self.leaves = tuple(dict.fromkeys(leaf for source in sources for leaf in leaves(source)))
+        self.depth: int = 1 + max((source.depth for source in sources if isinstance(source, Derived)), default=0)
 
 
 Source = Stored | Derived
 States = Mapping[Stored, State]
 
-_by_content: WeakValueDictionary[Any, Stored] = WeakValueDictionary()
-_packed: WeakValueDictionary[tuple[Source, MemoryDesc], Packed] = WeakValueDictionary()
+_by_content: weakref.WeakValueDictionary[Any, Stored] = weakref.WeakValueDictionary()
+_by_recipe: weakref.WeakValueDictionary[Any, Derived] = weakref.WeakValueDictionary()
 
 
 def stored_copy(array: Array) -> Stored:
-    """A copy of a C-contiguous array, shared by every plan that uses the same values."""
+    """A copy of a C-contiguous array, shared by every graph that uses the same values."""
     key = array.shape, array.dtype, hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
     return _by_content.get(key) or _by_content.setdefault(key, Stored(array.copy()))
 
 
-def leaves(source: Source) -> list[Stored]:
+def derived(function: Callable[..., Array], *sources: Source) -> Derived:
+    """The one `Derived` of a hashable function and its sources."""
+    key = function, tuple(map(id, sources))  # the value keeps the sources alive
+    return _by_recipe.get(key) or _by_recipe.setdefault(key, Derived(function, sources))
+
+
+def leaves(source: Source) -> tuple[Stored, ...]:
     """The stored arrays that `source` depends on."""
-    if isinstance(source, Stored):
-        return [source]
-    return list(dict.fromkeys(leaf for inner in source.sources for leaf in leaves(inner)))
+    return (source,) if isinstance(source, Stored) else source.leaves
 
 
 def current_states(stored: Iterable[Stored]) -> States:
-    """What each of `stored` holds now."""
-    return {leaf: leaf.state for leaf in stored}
+    """What each of `stored` holds at one moment."""
+    with replacing:
+        return {leaf: leaf.state for leaf in stored}
 
 
-def evaluate(source: Source, states: States) -> Array:
+def evaluate(source: Source, states: States, known: dict[Derived, Array] | None = None) -> Array:
     """The values of `source`."""
     if isinstance(source, Stored):
         return states[source].array
-    with np.errstate(all="ignore"):
-        return source.function(*(evaluate(inner, states) for inner in source.sources))
-
-
-class Packed:
-    """A source in one layout. Plans that want the same share it."""
-
-    def __init__(self, source: Source, md: MemoryDesc) -> None:
-        self.source, self.md, self.leaves = source, md, leaves(source)
-        self._held: tuple[list[int], Array] | None = None
-
-    @staticmethod
-    def of(source: Source, md: MemoryDesc) -> Packed:
-        """The one packed form of `source` in `md`."""
-        return _packed.get((source, md)) or _packed.setdefault((source, md), Packed(source, md))
-
-    def data(self, states: States) -> Array:
-        """The bytes for the given versions of its leaves."""
-        versions, held = [states[leaf].version for leaf in self.leaves], self._held
-        if held is None or held[0] != versions:
-            held = self._held = versions, self._pack(evaluate(self.source, states))
-        return held[1]
-
-    def _pack(self, values: Array) -> Array:
-        values = np.asarray(values, self.md.dtype).reshape(self.md.shape)
-        memory = Memory.from_array(values)
-        return (memory if memory.md == self.md else memory.reorder(self.md))._data
+    known = {} if known is None else known
+    if source not in known:
+        with np.errstate(all="ignore"):
+            known[source] = source.function(*(evaluate(inner, states, known) for inner in source.sources))
+    return known[source]

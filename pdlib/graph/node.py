@@ -1,99 +1,69 @@
-"""The graph: values, the nodes that make them, and the ops that oneDNN has no primitive for."""
+"""The graph: typed values, and the nodes that make them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Container, Iterable, Mapping
+from functools import cache
 from typing import Any
 
-import numpy as np
-from attrs import define, field, frozen
+from attrs import evolve, field, fields, frozen, has
 
+from pdlib.desc.array_ops.epilogue import Epilogue
+from pdlib.desc.attr import NO_ATTR, Attr
 from pdlib.desc.checks import Shape
-from pdlib.desc.dtypes import Array
 from pdlib.desc.op import Op
-from pdlib.desc.request import Request
 from pdlib.graph.constants import Source
+from pdlib.graph.sizes import map_sizes, settled
+
+Type = tuple[Shape, str]  # a shape and a data type
 
 
 @frozen(eq=False)
 class Input:
-    """An argument of the plan."""
+    """An array of the call."""
 
 
 @frozen
 class Constant:
-    """A value that does not depend on the arguments."""
+    """A value that does not depend on the call."""
 
     source: Source
 
 
 @frozen
-class Reshape:
-    """A view under another shape."""
+class Extent:
+    """A symbolic size, as one s64."""
 
-    shape: Shape
-
-    def __call__(self, array: Array) -> Array:
-        return array.reshape(self.shape)
+    size: int = field(metadata={"sizes": True})
 
 
-@frozen
-class Transpose:
-    """A view with the axes in another order."""
-
-    axes: Shape
-
-    def __call__(self, array: Array) -> Array:
-        return array.transpose(self.axes)
+Leaf = Input | Constant | Extent
 
 
-@frozen
-class Slice:
-    """A view of the box of `shape` that begins at `starts`."""
-
-    starts: Shape
-    shape: Shape
-
-    def __call__(self, array: Array) -> Array:
-        return array[tuple(slice(start, start + size) for start, size in zip(self.starts, self.shape, strict=True))]
-
-
-@frozen
-class Host:
-    """A NumPy step, `function(*scalars, out, *inputs)`. With `in_place`, `out` is its first input, which it mends."""
-
-    function: Callable[..., None]
-    shape: Shape
-    scalars: tuple[Any, ...] = ()
-    in_place: bool = False
-    gradient: Callable[[Node, Value], dict[str, Value]] | None = field(default=None, eq=False)
-
-    def __call__(self, *arrays: Array) -> Array:
-        out = arrays[0].copy() if self.in_place else np.empty(self.shape, np.float32)
-        self.function(*self.scalars, out, *arrays[self.in_place :])
-        return out
-
-
-View = Reshape | Transpose | Slice
-
-
-@define(eq=False, repr=False)
 class Value:
-    """One output of a node.
+    """One output of a node. `is_fixed` marks a value that is made from constants alone."""
 
-    `is_bool` marks a mask, which is held as zeros and ones. `is_fixed` marks a value made from constants alone.
-    """
+    __slots__ = ("_shape", "data_type", "is_fixed", "node")
 
-    node: Node
-    shape: Shape
-    data_type: str = "f32"
-    is_bool: bool = False
-    is_fixed: bool = False
+    def __init__(self, node: Node, shape: Shape, data_type: str, is_fixed: bool) -> None:
+        self.node, self._shape, self.data_type, self.is_fixed = node, shape, data_type, is_fixed
+
+    @property
+    def shape(self) -> Shape:
+        """The sizes of the axes, some of which may be symbolic."""
+        shape: Shape = settled(self._shape)
+        self._shape = shape
+        return shape
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return len(self.shape)
+        return len(self._shape)
+
+    @property
+    def type(self) -> Type:
+        """The shape and the data type."""
+        return self.shape, self.data_type
 
     @property
     def source(self) -> Source | None:
@@ -101,28 +71,54 @@ class Value:
         return self.node.op.source if isinstance(self.node.op, Constant) else None
 
 
-@define(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Node:
-    """An op applied to values.
+    """An op applied to values. A backward pass has the types of its `forward` pass's tensors.
 
-    A primitive's `request` has every format open. A backward node holds its `forward` node, that node's request before
-    fusion, and the name of its own pass.
+    `notes` are the reasons that passes give for what they did to it.
     """
 
-    op: Op | Input | Constant | View | Host
-    inputs: dict[str, Value]
+    op: Op | Leaf
+    inputs: Mapping[str, Value]
+    types: Mapping[str, Type]
     label: str = ""
-    request: Request | None = None
-    forward: Node | None = None
-    backward_pass: str = ""
-    outputs: dict[str, Value] = field(factory=dict)
-    notes: list[str] = field(factory=list)
+    prop_kind: str = "forward_inference"
+    attr: Attr = NO_ATTR
+    epilogue: Epilogue | None = None
+    forward: Mapping[str, Type] | None = None
+    notes: tuple[str, ...] = ()
+    outputs: Mapping[str, Value] = field(init=False)
 
-    def output(self, shape: Shape, name: str = "dst", data_type: str = "f32", is_bool: bool = False) -> Value:
-        """Give the node an output."""
-        is_fixed = all(at.is_fixed for at in self.inputs.values()) if self.inputs else isinstance(self.op, Constant)
-        self.outputs[name] = Value(self, shape, data_type, is_bool, is_fixed)
-        return self.outputs[name]
+    @outputs.default
+    def _make_outputs(self) -> Mapping[str, Value]:
+        given = self.inputs.values()
+        is_fixed = all(value.is_fixed for value in given) if given else isinstance(self.op, Constant)
+        return {name: Value(self, shape, data_type, is_fixed) for name, (shape, data_type) in self.types.items()}
+
+    @property
+    def output(self) -> Value:
+        """The first output."""
+        return next(iter(self.outputs.values()))
+
+    def but(self, note: str = "", **changes: Any) -> Node:
+        """A node like this one, with outputs of its own."""
+        return evolve(self, notes=(*self.notes, note) if note else self.notes, **changes)
+
+
+def size_fields(op: Any) -> tuple[str, ...]:
+    """The fields of an op that may hold symbolic sizes."""
+    return _size_fields(op.__class__)
+
+
+@cache
+def _size_fields(op_type: Any) -> tuple[str, ...]:
+    return tuple(item.name for item in fields(op_type) if item.metadata.get("sizes")) if has(op_type) else ()
+
+
+def with_sizes(op: Any, function: Any) -> Any:
+    """`op` with `function` applied to each of its symbolic sizes."""
+    names = size_fields(op)
+    return evolve(op, **{name: map_sizes(function, getattr(op, name)) for name in names}) if names else op
 
 
 def ordered(roots: Iterable[Value], done: Container[Node] = ()) -> list[Node]:
@@ -135,5 +131,5 @@ def ordered(roots: Iterable[Value], done: Container[Node] = ()) -> list[Node]:
             order[node] = None
         elif node not in order and node not in done:
             stack.append((node, True))
-            stack.extend((value.node, False) for value in reversed(node.inputs.values()))
+            stack.extend((value.node, False) for value in reversed(list(node.inputs.values())))
     return list(order)

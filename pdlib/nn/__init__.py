@@ -1,6 +1,5 @@
 """Layers with PyTorch's arguments, weights and results, on NumPy arrays."""
 
-from pdlib.graph.parameter import Parameter
 from pdlib.nn import functional, optim
 from pdlib.nn.activations import (
     ELU,
@@ -39,6 +38,7 @@ from pdlib.nn.pooling import (
     MaxPool3d,
 )
 from pdlib.nn.recurrent import GRU, LSTM, RNN
+from pdlib.tracing.parameter import Parameter
 
 __all__ = [
     "ELU",

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from pdlib.desc.checks import integer, real
-from pdlib.graph.parameter import Parameter
 from pdlib.nn import functional as F
 from pdlib.nn.module import Module
+from pdlib.tracing.parameter import Parameter
 
 
 class _Plain(Module):

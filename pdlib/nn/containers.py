@@ -39,15 +39,15 @@ class ModuleList(Module):
         return (module for _, module in self.named_children())
 
     def __len__(self) -> int:
-        return len(self._children)
+        return len(self._pdlib_children)
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._holding({name: getattr(self, name) for name in self._children[index]})
-        return getattr(self, self._children[index])
+            return self._holding({name: getattr(self, name) for name in self._pdlib_children[index]})
+        return getattr(self, self._pdlib_children[index])
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self._put(self._children[index], module)
+        self._put(self._pdlib_children[index], module)
 
     @staticmethod
     def _holding(modules: dict[str, Module]) -> "ModuleList":

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from pdlib.desc.array_ops.random import generator
 from pdlib.desc.checks import axis_index, flag, integer
 from pdlib.desc.memory_desc import MemoryDesc
-from pdlib.graph.host import MAX_INDEXED
-from pdlib.graph.parameter import Parameter
 from pdlib.nn import functional as F
 from pdlib.nn import init
 from pdlib.nn.module import Module
+from pdlib.tracing.parameter import Parameter
 
 
 class Linear(Module):
@@ -29,10 +29,10 @@ class Embedding(Module):
     """A table of vectors, looked up by number. The row `padding_idx` starts as zeros and gets no gradient."""
 
     def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
-        self.num_embeddings = integer("num_embeddings", num_embeddings, 1, MAX_INDEXED)
+        self.num_embeddings = integer("num_embeddings", num_embeddings, 1)
         self.embedding_dim = integer("embedding_dim", embedding_dim)
         self.padding_idx = None if padding_idx is None else axis_index("padding_idx", padding_idx, num_embeddings)
-        table = init.generator().standard_normal(MemoryDesc((num_embeddings, embedding_dim)).shape, np.float32)
+        table = generator().standard_normal(MemoryDesc((num_embeddings, embedding_dim)).shape, np.float32)
         if padding_idx is not None:
             table[padding_idx] = 0
         self.weight = Parameter(table)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copyreg
 import textwrap
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,31 +14,47 @@ from pdlib.cpu.runtime.threads import get_num_threads
 from pdlib.desc.checks import flag
 from pdlib.desc.dtypes import Array
 from pdlib.errors import ArgumentError, Error, UnimplementedError
-from pdlib.graph.cache import PlanCache, tick
-from pdlib.graph.parameter import Parameter
-from pdlib.graph.plan import Plan, call_signature
+from pdlib.graph.constants import current_states
 from pdlib.graph.trace import Ranges, Trace, current
-from pdlib.graph.training import Backward, TrainingPlan
-from pdlib.graph.tree import F32
+from pdlib.nn.stored_formats import current_module_state
+from pdlib.plan.cache import PlanCache, inference_tracer, tick
+from pdlib.plan.training import Backward, TrainingTemplate
+from pdlib.tracing.arrays import F32
+from pdlib.tracing.parameter import FORMAT_VERSION, Parameter, assign
+from pdlib.tracing.recording import record_for_every_size
+from pdlib.tracing.traced import fixed_copy
+from pdlib.tracing.tree import TUPLE, call_signature
+from pdlib.tracing.watching import Observed
 
-_PRIVATE = ("_children", "_plans", "_planned_in")
+_ndarray, _current_trace = np.ndarray, current.get
 
 
-class Module:
+class IncompatibleKeys(NamedTuple):
+    """What `load_state_dict` found no array for, and the arrays that it had no place for."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class _NoMode(ArgumentError, AttributeError):
+    """An AttributeError too, so that `hasattr` and a model's own attribute `training` work."""
+
+
+class Module(Observed):
     """Holds parameters and other modules as attributes, and computes `forward`.
 
-    `forward` runs once for each input shape, on traced values; later calls run the plan that it gave.
+    `forward` runs once, on traced values. Later calls run the plan that it gave, whatever their sizes.
     """
 
-    _children: list[str]  # the names of the attributes that are modules
-    _plans: PlanCache
-    _planned_in: WeakValueDictionary[int, PlanCache]  # the caches whose plans hold this module's forward
-    _winograd = True
+    # Names that start with _pdlib_ are neither watched nor pickled.
+    _pdlib_children: list[str]  # the names of the attributes that are modules
+    _pdlib_plans: PlanCache
+    _winograd = _training = True
     _int8_ranges: Ranges = {}
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         module = super().__new__(cls)
-        vars(module).update(_children=[], _plans=PlanCache(), _planned_in=WeakValueDictionary())
+        vars(module).update(_pdlib_children=[], _pdlib_plans=PlanCache())
         return module
 
     def forward(self, *arguments: Any, **options: Any) -> Any:
@@ -46,21 +63,21 @@ class Module:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """Inference: arrays in, fresh arrays out."""
-        if (trace := current.get()) is not None:
+        if (trace := _current_trace()) is not None:
             return self._trace(trace, arguments, options)
         x = arguments[0] if len(arguments) == 1 and not options else None
-        if type(x) is np.ndarray and x.dtype is F32 and (flags := x.flags).c_contiguous and flags.aligned:
+        if type(x) is _ndarray and x.dtype is F32 and (flags := x.flags).c_contiguous and flags.aligned:
             key, arrays = (x.shape, get_num_threads()), [x]  # the usual call, spared the general signature
         else:
             form, arrays = call_signature(arguments, options)
             is_usual = len(arguments) == len(arrays) == 1 and form == call_signature((arrays[0],), {})[0]
-            key = arrays[0].shape if is_usual else form, get_num_threads()
-        plan = self._plans.get(key)
-        if plan is None:
-            form = call_signature(arguments, options)[0]
-            plan = self._plans.add(key, Plan(self, form, Trace(owner=self._plans)))
-        plan.last_use = tick()
-        return plan.run(arrays)
+            key = arrays[0].shape if is_usual and arrays[0].dtype == F32 else form, get_num_threads()
+        entry = self._pdlib_plans.get(key)
+        if entry is None or (entry.check and not entry.check()):
+            form = key[0] if key[0][:1] == (TUPLE,) else call_signature(arguments, options)[0]
+            entry = self._pdlib_plans.find(key, form, arrays, inference_tracer(self))
+        entry.last_use = tick()
+        return entry.run(arrays)
 
     def vjp(self, *arguments: Any, **options: Any) -> tuple[Any, Backward]:
         """The training pass, with batch statistics and dropout. Returns the result and the `backward` for it.
@@ -68,27 +85,41 @@ class Module:
         `dx, grads = backward(dy)` gives the gradients of the positional arguments and of the parameters.
         """
         form, arrays = call_signature(arguments, options)
-        key = "training", form, get_num_threads(), Parameter.switches
-        plan: TrainingPlan | None = self._plans.get(key)
-        if plan is None:
-            trace = Trace(training=True, owner=self._plans)
-            plan = self._plans.add(key, TrainingPlan(self, form, trace, dict(self.named_parameters())))
-        plan.last_use = tick()
-        return plan.run(arrays)
+        variant = "training", Parameter.switches
+        key = form, variant, get_num_threads()
+        return self._pdlib_plans.find(key, form, arrays, self._training_template, variant).run(arrays)  # type: ignore[no-any-return]
 
-    def configure(self, *, winograd: bool) -> Self:
-        """Allow or forbid Winograd convolution in this module and all inside it. Returns the module."""
-        self._winograd = flag("winograd", winograd)
+    def _training_template(self, form: Hashable, sizes: list[int], on_stale: Callable[[], None]) -> TrainingTemplate:
+        new_trace = partial(Trace, has_gradients=True, is_training=True)
+        recording = record_for_every_size(self, form, sizes, new_trace, on_stale)
+        return TrainingTemplate(recording, {name: at for name, at in self.named_parameters() if at.requires_grad})
+
+    def configure(self, *, winograd: bool | None = None, training: bool | None = None) -> Self:
+        """Change settings of this module and all inside it. Returns the module.
+
+        `winograd=False` keeps convolutions direct. `training=False` makes `vjp` use the running statistics of batch
+        norm, leave them alone, and apply no dropout.
+        """
+        given = {"winograd": winograd, "training": training}
+        for name, allowed in {name: flag(name, value) for name, value in given.items() if value is not None}.items():
+            setattr(self, f"_{name}", allowed)
         return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("eval", "train", "training"):
+            raise _NoMode(
+                f"{name}: a module has no mode. Write `model(x)` for inference and `model.vjp(x)` for training; "
+                "`configure(training=False)` freezes batch norm and dropout under vjp. `F.dropout` needs no flag."
+            )
+        return object.__getattribute__(self, name)  # raises the usual error, or that of a property
 
     def _trace(self, trace: Trace, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         if id(self) not in trace.labels:
             for name, module in self.named_modules():
                 trace.labels.setdefault(id(module), name)
-                if trace.owner is not None:
-                    module._planned_in[id(trace.owner)] = trace.owner
-        outer = trace.label, trace.winograd
-        trace.label, trace.winograd = trace.labels[id(self)] or trace.label, trace.winograd and self._winograd
+        outer = trace.label, trace.winograd, trace.is_training
+        trace.label = trace.labels[id(self)] or trace.label
+        trace.winograd, trace.is_training = trace.winograd and self._winograd, trace.is_training and self._training
         trace.ranges |= self._int8_ranges
         try:
             return self.forward(*arguments, **options)
@@ -97,11 +128,11 @@ class Module:
                 error.add_note(f"in the layer {trace.label!r}, a {type(self).__name__}")
             raise
         finally:
-            trace.label, trace.winograd = outer
+            trace.label, trace.winograd, trace.is_training = outer
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules that are attributes of this one."""
-        return ((name, vars(self)[name]) for name in self._children)
+        return ((name, vars(self)[name]) for name in self._pdlib_children)
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
         """This module, named "", and all inside it by their dotted names. A shared module comes once for each name."""
@@ -122,14 +153,14 @@ class Module:
         }
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        """The parameters that get gradients. A shared one comes once, under its first name."""
+        """The parameters, frozen ones included, but no buffers. A shared one comes once, under its first name."""
         first_names: dict[Parameter, str] = {}
         for name, parameter in self._named_state().items():
             first_names.setdefault(parameter, name)
-        return ((name, parameter) for parameter, name in first_names.items() if parameter.requires_grad)
+        return ((name, parameter) for parameter, name in first_names.items() if not parameter.is_buffer)
 
     def parameters(self) -> Iterator[Parameter]:
-        """The parameters that get gradients."""
+        """The parameters, frozen ones included, but no buffers."""
         return (parameter for _, parameter in self.named_parameters())
 
     def get_parameter(self, name: str) -> Parameter:
@@ -143,9 +174,11 @@ class Module:
 
     def state_dict(self) -> dict[str, Array]:
         """Every parameter and buffer under PyTorch's key, as a read-only array that later changes leave alone."""
-        return {name: parameter.array for name, parameter in self._named_state().items()}
+        named = self._named_state()
+        states = current_states(named.values())
+        return {name: at.array if current.get() else states[at].array.view() for name, at in named.items()}
 
-    def load_state_dict(self, arrays: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, arrays: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Copy `arrays` into the parameters: all of them or, on an error, none. `strict` wants every key to match."""
         if not isinstance(arrays, Mapping):
             raise ArgumentError(f"arrays: expected a mapping from names to arrays, got {type(arrays).__name__}")
@@ -157,44 +190,36 @@ class Module:
             raise ArgumentError(
                 f"arrays: expected the keys of state_dict(); missing {missing}, unexpected {unexpected}"
             )
-        checked = {state[name]: state[name].checked(name, arrays[name]) for name in state if name in given}
-        for parameter, values in checked.items():
-            parameter.assign(values)
+        assign({state[name]: (name, arrays[name]) for name in state if name in given})
+        return IncompatibleKeys(missing, unexpected)
 
     def __setattr__(self, name: str, value: Any) -> None:
         held = vars(self).get(name)
         if isinstance(held, Parameter) and not isinstance(value, Parameter) and value is not None:
-            held.assign(held.checked(name, value))
+            assign({held: (name, value)})
             return
-        if isinstance(value, np.ndarray):
-            # Plans copy plain arrays, so a change in place would never reach them.
-            value = value.copy()
-            value.flags.writeable = False
-        super().__setattr__(name, value)
-        self._note_change(name, held)
+        is_new_child = isinstance(value, Module) and not isinstance(held, Module)
+        super().__setattr__(name, fixed_copy(value) if isinstance(value, np.ndarray) else value)
+        if is_new_child and vars(self).get(name) is value:
+            self._pdlib_children.append(name)
+        elif isinstance(held, Module) and not isinstance(value, Module):
+            self._pdlib_children.remove(name)
 
     def __delattr__(self, name: str) -> None:
-        held = vars(self).get(name)
         super().__delattr__(name)
-        self._note_change(name, held)
-
-    def _note_change(self, name: str, previous: Any) -> None:
-        was_child, is_child = isinstance(previous, Module), isinstance(vars(self).get(name), Module)
-        if was_child != is_child:
-            (self._children.append if is_child else self._children.remove)(name)
-        if self._planned_in and current.get() is None:
-            for plans in list(self._planned_in.values()):
-                plans.clear()
+        if name in self._pdlib_children:
+            self._pdlib_children.remove(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _PRIVATE}
+        attributes = {name: value for name, value in vars(self).items() if not name.startswith("_pdlib_")}
+        return attributes | {"_pdlib_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
+        for name, value in current_module_state(type(self), state).items():
             Module.__setattr__(self, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Module.__new__, (type(self),), self.__getstate__()
+        return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
 
     def __repr__(self) -> str:
         children = "".join(

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from pdlib.desc.checks import Shape, as_shape, integer, real
-from pdlib.desc.dtypes import Array
 from pdlib.errors import ShapeError
-from pdlib.graph.parameter import Parameter
+from pdlib.graph import ops
 from pdlib.graph.trace import active
-from pdlib.graph.traced import Traced, value_of
 from pdlib.nn import functional as F
 from pdlib.nn.functional.norms import batch_norm_outputs
+from pdlib.nn.functional.wrapping import floats_of
 from pdlib.nn.module import Module
+from pdlib.tracing.parameter import Parameter
+from pdlib.tracing.traced import Traced, value_of
 
 
 class _Affine(Module):
@@ -44,29 +44,29 @@ class _BatchNorm(_Affine):
         self.running_mean, self.running_var, self.num_batches_tracked = buffers
 
     def forward(self, x: Any) -> Any:
-        source, trace = value_of(x, "input"), active()
+        source = floats_of(x)
         if source.ndim not in self._ndims or source.shape[1] != self.num_features:
             axes = " or ".join(map(str, self._ndims))
             raise ShapeError(f"input: expected {axes} axes with {self.num_features} channels, got shape {source.shape}")
-        if not trace.training or self.running_mean is None:
+        if not active().is_training or self.running_mean is None:
             return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, self.eps)
         scale, shift = (None if vector is None else value_of(vector) for vector in (self.weight, self.bias))
         outputs = batch_norm_outputs(source, None, None, scale, shift, self.eps)
-        if count := math.prod(source.shape) // self.num_features:
-            buffers: Any = [self.running_mean, self.running_var, self.num_batches_tracked]
-            trace.effects.append(
-                (partial(_track, buffers, self.momentum, count), [outputs["mean"], outputs["variance"]])
-            )
+        if count := source.shape[0] * math.prod(source.shape[2:]):
+            self._track(Traced(outputs["mean"]), Traced(outputs["variance"]), Traced(ops.extent(count)))
         return Traced(outputs["dst"])
 
-
-def _track(buffers: list[Parameter], momentum: float | None, count: int, mean: Array, variance: Array) -> None:
-    """Move the running statistics towards those of a batch of `count` values a channel."""
-    means, variances, batches = buffers
-    batches.adopt(np.array(batches.array + 1))
-    share = np.float32(1 / batches.array if momentum is None else momentum)
-    means.adopt((1 - share) * means.array + share * mean)
-    variances.adopt((1 - share) * variances.array + share * np.float32(count / (count - 1)) * variance)
+    def _track(self, mean: Any, variance: Any, count: Any) -> None:
+        """Have each run move the running statistics towards those of its batch, which has `count` values a channel."""
+        updates, buffers = active().updates, (self.running_mean, self.running_var, self.num_batches_tracked)
+        old: Any = [Traced(updates.get(buffer) or value_of(buffer)) for buffer in buffers if buffer]
+        share = 1 / (old[2] + 1) if self.momentum is None else self.momentum
+        new = (
+            (1 - share) * old[0] + share * mean,
+            (1 - share) * old[1] + share * (count / (count - 1)) * variance,
+            old[2] + 1,
+        )
+        updates.update({buffer: values.value for buffer, values in zip(buffers, new, strict=True) if buffer})
 
 
 class BatchNorm1d(_BatchNorm):

@@ -11,9 +11,10 @@ import numpy as np
 from pdlib.desc.checks import flag, real
 from pdlib.desc.dtypes import Array
 from pdlib.errors import ArgumentError, ShapeError
-from pdlib.graph.cache import planned
-from pdlib.graph.tree import F32
+from pdlib.graph.constants import replace
 from pdlib.nn.module import Module
+from pdlib.plan.cache import planned
+from pdlib.tracing.arrays import F32
 
 __all__ = ["SGD", "Adam", "Optimizer"]
 
@@ -50,9 +51,8 @@ class Optimizer(ABC):
             for parameter, (name, gradient) in zip(parameters, grads.items(), strict=True)
         )
         results = self._updated(list(grads), tensors) if tensors else ()
-        for name, parameter, (values, *state) in zip(grads, parameters, results, strict=True):
-            parameter.adopt(values)
-            self.state[name] = tuple(state)
+        state = self.state | {name: result[1:] for name, result in zip(grads, results, strict=True)}
+        replace({at: result[0] for at, result in zip(parameters, results, strict=True)}, [(self, "state", state)])
 
     @abstractmethod
     def _updated(self, names: list[str], tensors: Tensors) -> Tensors:

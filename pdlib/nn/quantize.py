@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from pdlib.errors import ArgumentError
-from pdlib.graph.calibration import calibrate
 from pdlib.nn.module import Module
+from pdlib.plan.calibration import calibrate
 
 Model = TypeVar("Model", bound=Module)
 

@@ -7,10 +7,11 @@ from pdlib.desc.kinds.rnn.declaration import GATES, Rnn
 from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph import ops
 from pdlib.graph.node import Value
-from pdlib.graph.traced import Traced, value_of
 from pdlib.nn import init, recurrence
 from pdlib.nn.functional.activations import dropout_of
+from pdlib.nn.functional.wrapping import floats_of
 from pdlib.nn.module import Module
+from pdlib.tracing.traced import Traced, value_of
 
 _PARAMETERS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
@@ -37,11 +38,12 @@ class _Recurrent(Module):
         rows, state = GATES[self._cell] * hidden_size, self.proj_size or hidden_size
         for layer in range(num_layers):
             channels = state * len(self._directions) if layer else input_size
-            shapes = [(rows, channels), (rows, state), *[bias and (rows,)] * 2, self.proj_size and (state, hidden_size)]
+            shapes: dict[str, tuple[int, ...]] = {"weight_ih": (rows, channels), "weight_hh": (rows, state)}
+            shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if bias else {}
+            shapes |= {"weight_hr": (state, hidden_size)} if self.proj_size else {}
             for suffix in self._directions.values():
-                for name, shape in zip(_PARAMETERS, shapes, strict=True):
-                    if isinstance(shape, tuple):
-                        setattr(self, f"{name}_l{layer}{suffix}", init.uniform(shape, hidden_size))
+                for name, shape in shapes.items():
+                    setattr(self, f"{name}_l{layer}{suffix}", init.uniform(shape, hidden_size))
 
     @property
     def _directions(self) -> dict[str, str]:
@@ -52,7 +54,7 @@ class _Recurrent(Module):
 
         With `lengths`, each sequence ends early: its later outputs are zero and its last states are those at its end.
         """
-        x = value_of(input, "input")
+        x = floats_of(input)
         expect_ndim("input", x.shape, 2, 3)
         if x.shape[-1] != self.input_size:
             raise ShapeError(f"input: expected {self.input_size} features along the last axis, got shape {x.shape}")
@@ -89,7 +91,7 @@ class _Recurrent(Module):
         if len(given) != len(names):
             expected = "the pair (h, c)" if self._cell == "lstm" else "one array"
             raise ArgumentError(f"hx: expected {expected}, got {len(given)} of them")
-        states = {name: value_of(state, "hx") for name, state in zip(names, given, strict=True)}
+        states = {name: floats_of(state, "hx") for name, state in zip(names, given, strict=True)}
         for state, size in zip(states.values(), (self.proj_size or self.hidden_size, self.hidden_size), strict=False):
             if state.shape != (*leading, size):
                 raise ShapeError(f"hx: expected shape {(*leading, size)}, got {state.shape}")
@@ -104,7 +106,7 @@ class _Recurrent(Module):
                 op = Rnn(self._cell, direction, self.nonlinearity)
                 found = [getattr(self, f"{name}_l{layer}{suffix}", None) for name in _PARAMETERS]
                 weights = recurrence.Weights._make(parameter and value_of(parameter) for parameter in found)
-                states = {name: ops.narrow(state, 0, len(lasts), len(lasts) + 1) for name, state in first.items()}
+                states = {name: ops.narrow(state, 0, len(lasts), 1) for name, state in first.items()}
                 y, last = (
                     recurrence.run_to_lengths(op, x, states, weights, ends)
                     if ends

@@ -19,11 +19,11 @@ FUSED = {
     "through reshapes": (lambda x, r, w, b: np.tanh(x.reshape(2, 4, 16) @ w + b), ["inner_product"]),
     "constant arithmetic": (lambda x, r, w, b: x @ w + (2 * b + w[0]), ["inner_product"]),
     "scaled matmul": (lambda x, r, w, b: x @ r.T * 0.5, ["matmul"]),
-    "element-wise chain": (lambda x, r, w, b: F.relu(x * r + x), ["binary"]),
-    "a value used twice": (lambda x, r, w, b: (y := x @ w) * F.relu(y), ["inner_product", "eltwise", "binary"]),
-    "a subtrahend": (lambda x, r, w, b: r - x @ w, ["inner_product", "binary"]),
-    "an operand that enlarges": (lambda x, r, w, b: x[:1] @ w + r, ["inner_product", "binary"]),
-    "unused values": (lambda x, r, w, b: (x @ w, x + r)[1], ["binary"]),
+    "element-wise chain": (lambda x, r, w, b: F.relu(x * r + x), ["expression"]),
+    "a value used twice": (lambda x, r, w, b: (y := x @ w) * F.relu(y), ["inner_product"]),
+    "a subtrahend": (lambda x, r, w, b: r - x @ w, ["inner_product"]),
+    "an operand that enlarges": (lambda x, r, w, b: x[:1] @ w + r, ["inner_product", "expression"]),
+    "unused values": (lambda x, r, w, b: (x @ w, x + r)[1], ["expression"]),
 }
 
 
@@ -70,7 +70,7 @@ def test_operands_that_broadcast_along_any_axes(rng, shape):
 def test_a_residual_block_is_one_step(rng):
     fused, unfused = both_plans(Block(rng), normal(rng, 2, 16, 6, 6))
     assert_steps(fused, ["convolution"])
-    assert kinds(unfused) == ["convolution", "batch_normalization", "binary", "eltwise"]
+    assert kinds(unfused) == ["convolution", "batch_normalization", "expression", "expression"]
 
 
 def test_batch_norm_is_not_folded_past_an_activation(rng):
@@ -121,13 +121,13 @@ def test_reorders_and_memory_do_not_grow_with_depth(rng):
     short, long = (pdlib.compile(nn.Sequential(*(Block(rng) for _ in range(count))), x) for count in (4, 12))
     reorders = [[step.kind for step in plan.steps].count("reorder") for plan in (short, long)]
     assert reorders[0] == reorders[1] <= 2
-    assert short._schedule.arena_nbytes == long._schedule.arena_nbytes <= 3 * x.nbytes
+    assert short._executable.arena_nbytes == long._executable.arena_nbytes <= 3 * x.nbytes
 
 
 def test_views_cost_no_steps(rng):
     plan = pdlib.compile(lambda x: np.tanh(x.reshape(6, 4).T.T[2:5]), normal(rng, 24))
-    assert [step.kind for step in plan.steps] == ["eltwise"]
-    assert plan._schedule.arena_nbytes == 0
+    assert [step.kind for step in plan.steps] == ["expression"]
+    assert plan._executable.arena_nbytes == 0
 
 
 def test_explain_and_profile(rng):

@@ -93,7 +93,7 @@ def test_bad_calls():
 def test_a_plan_works_after_a_call_has_failed():
     table = np.arange(6.0).reshape(3, 2)
     plan = pdlib.compile(lambda at: np.take(table * np.ones(2) + at[0] * 0, at, 0), [0, 1])
-    with pytest.raises(pdlib.ArgumentError, match="indices: expected whole numbers from 0 to 2, got 3"):
+    with pytest.raises(pdlib.ArgumentError, match="indices: expected whole numbers from -3 to 2, got 3"):
         plan([0, 3])
     assert_close(plan([2, 0]), table[[2, 0]])
 

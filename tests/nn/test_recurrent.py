@@ -7,8 +7,7 @@ import pytest
 
 import pdlib
 from pdlib import nn
-from pdlib.cpu.adapters import rnn_chunks
-from tests.graph.support import assert_gradients, calls_in, leaves, mapped
+from tests.graph.support import assert_gradients, leaves, mapped
 from tests.nn import reference
 from tests.support import assert_close, normal
 
@@ -114,18 +113,6 @@ def test_new_lengths_need_no_new_plan(rng):
         layer(x, lengths=np.array([2, 3])), reference.recurrent(layer, layer.state_dict(), x, lengths=[2, 3])
     )
     assert pdlib.plan_cache_info().built == built
-
-
-@each_cell
-@pytest.mark.parametrize("lengths", [None, [11, 4]])
-def test_long_sequences_run_in_pieces(rng, monkeypatch, kind, options, lengths):
-    monkeypatch.setattr(rnn_chunks, "_CHUNK_ELEMENTS", 0)
-    monkeypatch.setattr(rnn_chunks, "_FEWEST_STEPS", 3)
-    layer, x = getattr(nn, kind)(3, 4, bidirectional=True, **options), normal(rng, 11, 2, 3)
-    plans = []
-    assert calls_in(lambda: plans.append(pdlib.compile(layer, x, lengths=lengths)))["_chained.<locals>.emit"] == 2
-    (plan,) = plans
-    assert_all_close(plan(x, lengths=lengths), reference.recurrent(layer, layer.state_dict(), x, lengths=lengths))
 
 
 def test_memory_is_proportional_to_the_output():

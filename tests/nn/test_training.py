@@ -51,9 +51,9 @@ def test_a_result_that_backward_reads_may_be_changed(rng):
 
 def test_the_backward_pass_is_built_when_first_called(model, x):
     passes = []
-    assert calls_in(lambda: passes.append(model.vjp(x)))["backward_request"] == 0
+    assert calls_in(lambda: passes.append(model.vjp(x)))["TrainingTemplate._lower_backward"] == 0
     y, backward = passes[0]
-    assert calls_in(lambda: backward(y))["backward_request"] > 0
+    assert calls_in(lambda: backward(y))["TrainingTemplate._lower_backward"] > 0
 
 
 def test_the_structure_of_gradients(rng):
@@ -87,9 +87,8 @@ def test_on_grad_comes_last_layer_first_with_finished_gradients(model, x):
 
 
 def test_on_grad_comes_before_earlier_layers_are_computed():
-    steps = [
-        step.name for step in nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)).vjp([1, 2])[1].plan.backward(True).steps
-    ]
+    plan = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)).vjp([1, 2])[1].plan
+    steps = [call.label for call in plan.backward((True, True, False)).calls]
     assert steps.index("1.weight") < steps.index("0")
 
 

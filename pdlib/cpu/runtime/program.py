@@ -32,7 +32,7 @@ def aligned(nbytes: int) -> int:
 def allocate(nbytes: int, make: Callable[..., Array] = np.empty) -> Array:
     """Bytes that start on a cache line."""
     block = make(nbytes + 2 * ALIGNMENT, np.uint8)
-    start = -int(ffi.cast("uintptr_t", _from_buffer(block))) % ALIGNMENT
+    start = -address_of(block) % ALIGNMENT
     return block[start : start + nbytes]
 
 
@@ -46,21 +46,22 @@ def view_bytes(data: Array, md: MemoryDesc, offset: int = 0) -> Array:
 class Buffer:
     """A stretch of memory that calls refer to. Pointing it elsewhere moves them all."""
 
-    __slots__ = ("_set_handle", "data", "users", "words")
+    __slots__ = ("data", "users")
 
     def __init__(self, data: Array = _NOTHING) -> None:
         self.data = data
-        self.users: list[tuple[Any, int]] = []
-        self.words: list[tuple[Any, int, int]] = []
-        self._set_handle = runtime().c.dnnl_memory_set_data_handle
+        self.users: list[tuple[Callable[[Any, Any], object], Any, int]] = []  # a setter, its key and an offset
 
     def point_at(self, data: Array) -> None:
         """Move to the bytes of a C-contiguous array."""
         self.data, start = data, _from_buffer(data)
-        for memory, offset in self.users:
-            self._set_handle(memory, start + offset if offset else start)
-        for words, position, offset in self.words:
-            words[position] = start + offset
+        for set_address, key, offset in self.users:
+            set_address(key, start + offset if offset else start)
+
+
+def address_of(data: Array) -> int:
+    """Where a C-contiguous array starts."""
+    return int(ffi.cast("uintptr_t", _from_buffer(data)))
 
 
 class Ref(NamedTuple):
@@ -82,18 +83,37 @@ class Ref(NamedTuple):
         return view_bytes(self.buffer.data, md, self.offset)
 
 
+class PrimitiveCall(NamedTuple):
+    """A oneDNN primitive. Each argument is its number, its C descriptor and its place."""
+
+    primitive: Handle
+    threads: int
+    arguments: Sequence[tuple[int, Any, Ref]]
+
+
+class GeneratedCall(NamedTuple):
+    """A generated kernel. Its words are the number of threads and then its arguments."""
+
+    code: Code
+    words: Sequence[Ref | int]
+    on_failure: Callable[[], object] | None
+
+
+class PythonCall(NamedTuple):
+    """A Python function. Users' code may change OpenMP's thread count; pdlib's own does not."""
+
+    function: Callable[[], None]
+    may_set_threads: bool
+
+
 class Program:
     """Kernels emit their calls into a program once; running it then costs little more than the C calls."""
 
     def __init__(self) -> None:
-        state = runtime()
+        self.calls: list[PrimitiveCall | GeneratedCall | PythonCall] = []
         self.scratch_buffer, self.scratch_nbytes = Buffer(), 0
         self._scratch_top = 0
-        self._calls: list[Callable[[], Any]] = []
-        self._handles: list[object] = []
-        self._get_threads, self._set_threads = state.get_threads, state.set_threads
-        self._first_threads = self._last_threads = 0
-        self._switches_threads = False
+        self._prepared: list[Callable[[], Any]] | None = None
 
     def add(self, kernel: Kernel, at: Mapping[str, Ref]) -> None:
         """Append a kernel. The scratch that it takes is free again after it."""
@@ -109,54 +129,62 @@ class Program:
         return place
 
     def add_python(self, function: Callable[[], None], may_set_threads: bool = False) -> None:
-        """Append a Python call. Users' code may change OpenMP's thread count; pdlib's own does not."""
-        self._calls.append(function)
-        if may_set_threads:
-            self._first_threads, self._last_threads = self._first_threads or 1, -1
+        """Append a `PythonCall`."""
+        self.calls.append(PythonCall(function, may_set_threads))
 
     def add_primitive(self, primitive: Handle, threads: int, arguments: Iterable[tuple[int, Any, Ref]]) -> None:
-        """Append a oneDNN primitive. Each argument is its number, its C descriptor and its place."""
-        state, pairs = runtime(), []
-        for number, c_md, (buffer, offset) in arguments:
-            start = ffi.NULL if buffer.data is _NOTHING else _from_buffer(buffer.data) + offset
-            memory = Handle.create("memory", "create", c_md, state.engine, start, pins=(primitive, buffer))
-            self._handles.append(memory)
-            buffer.users.append((memory.pointer, offset))
-            pairs.append((number, memory.pointer))
-        if self._first_threads and threads != self._last_threads:
-            self._calls.append(partial(state.set_threads, threads))
-            self._switches_threads = True
-        self._first_threads, self._last_threads = self._first_threads or threads, threads
-        c_arguments = ffi.new("dnnl_exec_arg_t[]", pairs)
-        self._calls.append(
-            partial(state.c.dnnl_primitive_execute, primitive.pointer, state.stream, len(pairs), c_arguments)
-        )
+        """Append a `PrimitiveCall`."""
+        self.calls.append(PrimitiveCall(primitive, threads, list(arguments)))
 
     def add_generated(
         self, code: Code, threads: int, *arguments: Ref | int | float, on_failure: Callable[[], object] | None = None
     ) -> None:
         """Append a generated kernel. If that may fail, `on_failure` looks at the buffers and raises the error."""
-        words = ffi.new("void *[]", 1 + len(arguments))
-        for position, argument in enumerate((threads, *arguments)):
-            if isinstance(argument, Ref):
-                argument.buffer.words.append((words, position, argument.offset))
-                words[position] = _from_buffer(argument.buffer.data) + argument.offset
+        words = [int(np.float64(word).view(np.int64)) if isinstance(word, float) else word for word in arguments]
+        self.calls.append(GeneratedCall(code, [threads, *words], on_failure))
+
+    def prepare(self) -> list[Callable[[], Any]]:
+        """Make the C objects that running from Python takes. The first run does that by itself."""
+        state, prepared = runtime(), list[Callable[[], Any]]()
+        self._get_threads, self._set_threads = state.get_threads, state.set_threads
+        self._memories: list[Handle] = []
+        self._first_threads, self._switches_threads, threads = 0, False, 0
+        for call in self.calls:
+            if isinstance(call, PythonCall):
+                prepared.append(call.function)
+                if call.may_set_threads:
+                    self._first_threads, threads = self._first_threads or 1, -1
+            elif isinstance(call, GeneratedCall):
+                prepared.append(_prepared_generated(call))
             else:
-                bits = np.float64(argument).view(np.int64) if isinstance(argument, float) else argument
-                words[position] = ffi.cast("void *", int(bits))
-        self._handles += [code, arguments]
-        call = partial(code.function, words)
-        self._calls.append((lambda: call() and on_failure()) if on_failure else call)
+                if self._first_threads and call.threads != threads:
+                    prepared.append(partial(state.set_threads, call.threads))
+                    self._switches_threads = True
+                self._first_threads, threads = self._first_threads or call.threads, call.threads
+                prepared.append(self._prepared_primitive(call))
+        self._prepared = prepared
+        return prepared
+
+    def _prepared_primitive(self, call: PrimitiveCall) -> Callable[[], Any]:
+        state, pairs = runtime(), []
+        for number, c_md, (buffer, offset) in call.arguments:
+            start = ffi.NULL if buffer.data is _NOTHING else _from_buffer(buffer.data) + offset
+            self._memories.append(memory := Handle.create("memory", "create", c_md, state.engine, start))
+            buffer.users.append((state.c.dnnl_memory_set_data_handle, memory.pointer, offset))
+            pairs.append((number, memory.pointer))
+        arguments = ffi.new("dnnl_exec_arg_t[]", pairs)
+        return partial(state.c.dnnl_primitive_execute, call.primitive.pointer, state.stream, len(pairs), arguments)
 
     def run(self) -> None:
         """Make the calls. Every buffer must point at its memory."""
+        calls = self._prepared or self.prepare()
         callers_threads = self._get_threads()
         restore = self._switches_threads
         if callers_threads != self._first_threads > 0:
             self._set_threads(self._first_threads)
             restore = True
         try:
-            for call in self._calls:
+            for call in calls:
                 if status := call():
                     check(status, "dnnl_primitive_execute")
         finally:
@@ -164,8 +192,39 @@ class Program:
                 self._set_threads(callers_threads)
 
 
-# Scratch that no call is using. All runners draw on it, so memory grows with the threads and not with the plans.
+def _prepared_generated(call: GeneratedCall) -> Callable[[], Any]:
+    words = ffi.new("void *[]", len(call.words))
+    for position, word in enumerate(call.words):
+        if isinstance(word, Ref):
+            word.buffer.users.append((words.__setitem__, position, word.offset))
+            words[position] = _from_buffer(word.buffer.data) + word.offset
+        else:
+            words[position] = ffi.cast("void *", int(word))
+    run, on_failure = partial(call.code.function, words), call.on_failure
+    return run if on_failure is None else lambda: run() and on_failure()
+
+
+# Scratch that no call is using. All calls draw on it, so memory grows with the threads and not with the plans.
 _idle_scratch: list[Array] = []
+
+
+def take_scratch(nbytes: int) -> Array:
+    """At least `nbytes` of uninitialised memory, until `return_scratch`."""
+    try:
+        scratch = _idle_scratch.pop()
+    except IndexError:
+        scratch = _NOTHING
+    if scratch.size >= nbytes:
+        return scratch
+    # Doubling keeps a stream of growing sizes from faulting its pages in again and again;
+    # untouched pages cost nothing.
+    return allocate(max(nbytes, min(2 * scratch.size, _LARGEST_KEPT_SCRATCH)))
+
+
+def return_scratch(scratch: Array) -> None:
+    """Keep scratch for the next call, unless it is huge: fresh memory costs a page fault for every 4 kB."""
+    if scratch.size <= _LARGEST_KEPT_SCRATCH:
+        _idle_scratch.append(scratch)
 
 
 def release_scratch() -> None:
@@ -176,22 +235,16 @@ def release_scratch() -> None:
 class _Frame:
     """One copy of a runner's program, for one call at a time."""
 
-    __slots__ = ("constant_buffers", "constants", "moving_buffers", "program")
+    __slots__ = ("buffers", "program")
 
-    def __init__(self, emit: Callable[[Program, Sequence[Ref]], None], moving: int, constant: int) -> None:
-        self.program = Program()
-        self.constants: Sequence[Array] | None = None
-        buffers = [Buffer() for _ in range(moving + constant)]
-        self.moving_buffers, self.constant_buffers = buffers[:moving], buffers[moving:]
-        emit(self.program, [Ref(buffer) for buffer in buffers])
+    def __init__(self, emit: Callable[[Program, Sequence[Ref]], None], count: int) -> None:
+        self.program, self.buffers = Program(), [Buffer() for _ in range(count)]
+        emit(self.program, [Ref(buffer) for buffer in self.buffers])
+        self.program.prepare()
 
 
 class Runner:
-    """Runs a program on other arrays each time, from any number of threads.
-
-    `emit` gets a place for each array of a call and then for each constant. Constants stay bound between calls for as
-    long as the same sequence object is passed.
-    """
+    """Runs a program on other arrays each time, from any number of threads. `emit` gets a place for each array."""
 
     __slots__ = ("_emit", "_idle")
 
@@ -204,41 +257,27 @@ class Runner:
         """A runner for one kernel, whose arrays come in the order of `names`."""
         return cls(lambda program, places: program.add(kernel, dict(zip(names, places, strict=True))))
 
-    def prepare(self, moving: int, constant: int = 0) -> None:
-        """Build the program ahead of the first call."""
-        self._idle.append(_Frame(self._emit, moving, constant))
+    def prepare(self, count: int) -> None:
+        """Build the program ahead of the first call, which has `count` arrays."""
+        self._idle.append(_Frame(self._emit, count))
 
-    def run(self, arrays: Sequence[Array], constants: Sequence[Array] = ()) -> None:
+    def run(self, arrays: Sequence[Array]) -> None:
         """Run on C-contiguous `arrays` that hold the bytes which the program expects."""
         try:
             frame = self._idle.pop()
         except IndexError:
-            frame = _Frame(self._emit, len(arrays), len(constants))
-        program, buffers = frame.program, frame.moving_buffers
-        if frame.constants is not constants:
-            for buffer, array in zip(frame.constant_buffers, constants, strict=True):
-                buffer.point_at(array)
-            frame.constants = constants
+            frame = _Frame(self._emit, len(arrays))
+        program, buffers = frame.program, frame.buffers
         for buffer, array in zip(buffers, arrays):  # noqa: B905  (a keyword doubles the cost of zip)
             buffer.point_at(array)
-        needed = program.scratch_nbytes
-        if needed:
-            try:
-                scratch = _idle_scratch.pop()
-            except IndexError:
-                scratch = _NOTHING
-            if scratch.size < needed:
-                # Doubling bounds the outgrown scratch that idle frames still hold; untouched pages cost nothing.
-                scratch = allocate(max(needed, min(2 * scratch.size, _LARGEST_KEPT_SCRATCH)))
-            if program.scratch_buffer.data is not scratch:
-                program.scratch_buffer.point_at(scratch)
+        if needed := program.scratch_nbytes:
+            program.scratch_buffer.point_at(scratch := take_scratch(needed))
         try:
             program.run()
         finally:
             for buffer in buffers:
                 buffer.data = _NOTHING
-            if needed > _LARGEST_KEPT_SCRATCH:
+            if needed:
                 program.scratch_buffer.data = _NOTHING
-            elif needed:
-                _idle_scratch.append(scratch)
+                return_scratch(scratch)
             self._idle.append(frame)

@@ -9,7 +9,10 @@ from pdlib.desc.op import Descs, Op, Pass
 
 
 class Apply(Protocol):
-    """Adds an op to a graph and returns its first output. `shape` is that output's, where the op cannot infer it."""
+    """Adds an op to a graph and returns its first output. `shape` is that output's, where the op cannot infer it.
+
+    An input is a value of the graph, or a size, which becomes one s64.
+    """
 
     def __call__(self, op: "ArrayOp", *inputs: Any, shape: Any = None) -> Any: ...
 

@@ -1,5 +1,6 @@
 """Element-wise functions, broadcasts, casts and reductions over one set of axes, as one op."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property, reduce
 from typing import Any
@@ -84,16 +85,15 @@ class Expression(ArrayOp):
         return reference(*wide)
 
     def gradients(self, apply: Apply, tensors: Mapping[str, Any]) -> dict[str, Any]:
-        """For an expression as a trace records it: one result, which is element-wise or a reduction of a source.
-
-        A trace records a mean as a sum and a division.
-        """
+        """For an expression as a trace records it: one result, which is element-wise or a reduction of a source."""
         (result,), given = self.results, [tensors[name] for name in (*self.sources, "diff_dst_0", "dst_0")]
         if result.function in REDUCTIONS:
             return {"src_0": _reduction_gradient(apply, result.function, self.axes, *given)}
         dy, y = (source(self.count + offset, result.data_type) for offset in (0, 1))
         terms = source_gradients(result, dy, y)
-        return {self.sources[position]: _applied(apply, term, given) for position, term in terms.items()}
+        return {
+            self.sources[position]: _applied(apply, term, given, given[-1].shape) for position, term in terms.items()
+        }
 
 
 def compacted(results: tuple[Term, ...], axes: tuple[int, ...] = ()) -> tuple[Expression, list[int]]:
@@ -103,24 +103,27 @@ def compacted(results: tuple[Term, ...], axes: tuple[int, ...] = ()) -> tuple[Ex
     return Expression(len(used), substituted(results, renumbered), axes), list(renumbered)
 
 
-def _applied(apply: Apply, term: Term, values: list[Any], shape: Any = None, axes: tuple[int, ...] = ()) -> Any:
-    op, used = compacted((term,), axes)
+def _applied(apply: Apply, term: Term, values: list[Any], shape: Any = None) -> Any:
+    op, used = compacted((term,))
     return apply(op, *(values[position] for position in used), shape=shape)
 
 
 def _reduction_gradient(apply: Apply, function: str, axes: tuple[int, ...], *values: Any) -> Any:
     (x, dy, y, first, second), known = map(source, range(5)), list(values)
 
-    def add_row_value(term: Term) -> None:
-        known.append(_applied(apply, term, known, axes=axes))
+    def add_row_value(reduction: str, term: Term) -> None:
+        known.append(apply(Expression(1, (call(reduction, x),), axes), _applied(apply, term, known)))
 
     if function == "sum":
         term = dy
+    elif function == "mean":
+        known.append(math.prod(values[0].shape[axis] for axis in axes))
+        term = dy / cast(source(3, "s64"), "f32")
     elif function == "prod":
-        add_row_value(call("prod", where(call("eq", x, 0), 1, x)))
-        add_row_value(call("sum", cast(call("eq", x, 0), "f32")))
+        add_row_value("prod", where(call("eq", x, 0), 1, x))
+        add_row_value("sum", cast(call("eq", x, 0), "f32"))
         term = dy * where(call("eq", x, 0), where(call("eq", second, 1), first, 0), y / x)
     else:  # equal extremes share the gradient
-        add_row_value(call("sum", cast(call("eq", x, y), "f32")))
+        add_row_value("sum", cast(call("eq", x, y), "f32"))
         term = where(call("eq", x, y), dy, 0) / first
     return _applied(apply, term, known, values[0].shape)

@@ -22,6 +22,7 @@ class Lrn(Op):
     k: float
 
     kind = "lrn"
+    may_have_workspace = True
     tensors = {"src": Tensor("nc*"), "dst": Tensor("nc*")}
     passes = {
         "forward": Pass("prop_kind algorithm src dst local_size alpha beta k", "src", "dst"),

@@ -30,6 +30,7 @@ class Pooling(Op):
         "forward": Pass("prop_kind algorithm src dst strides kernel dilates l r", "src", "dst"),
         "backward": Pass("algorithm diff_src diff_dst strides kernel dilates l r hint", "diff_dst", "diff_src"),
     }
+    may_have_workspace = True
     attributes = ("post_ops",)
 
     def infer(self, shapes: Shapes) -> dict[str, Shape]:

@@ -2,6 +2,7 @@
 
 from pdlib.nn.functional import windows
 from pdlib.nn.functional.activations import (
+    detach,
     dropout,
     elu,
     gelu,
@@ -12,6 +13,8 @@ from pdlib.nn.functional.activations import (
     log_softmax,
     mish,
     prelu,
+    rand_like,
+    randn_like,
     relu,
     relu6,
     sigmoid,
@@ -46,6 +49,7 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "cross_entropy",
+    "detach",
     "dropout",
     "elu",
     "embedding",
@@ -66,6 +70,8 @@ __all__ = [
     "mish",
     "mse_loss",
     "prelu",
+    "rand_like",
+    "randn_like",
     "relu",
     "relu6",
     "scaled_dot_product_attention",

@@ -2,8 +2,8 @@
 
 import math
 
-import numpy as np
-
+from pdlib.desc.array_ops.attention import Attention
+from pdlib.desc.array_ops.terms import index
 from pdlib.desc.checks import (
     MAX_NDIM,
     axis_index,
@@ -15,12 +15,13 @@ from pdlib.desc.checks import (
     real,
     with_ndim,
 )
-from pdlib.desc.dtypes import Array
-from pdlib.errors import ArgumentError, ShapeError
+from pdlib.desc.dtypes import FLOATS
+from pdlib.errors import ArgumentError, DTypeError, ShapeError
 from pdlib.graph import ops
-from pdlib.graph.node import Node, Value
+from pdlib.graph.node import Value
+from pdlib.graph.trace import active
 from pdlib.nn.functional.activations import dropout_of, softmax_of
-from pdlib.nn.functional.wrapping import on_arrays
+from pdlib.nn.functional.wrapping import Exact, on_arrays
 
 
 @on_arrays
@@ -30,7 +31,7 @@ def linear(input: Value, weight: Value, bias: Value | None = None) -> Value:
 
 
 @on_arrays
-def flatten(input: Value, start_dim: int = 0, end_dim: int = -1) -> Value:
+def flatten(input: Exact, start_dim: int = 0, end_dim: int = -1) -> Value:
     """Merge the axes from `start_dim` to `end_dim`."""
     shape = input.shape or (1,)
     start, last = axis_index("start_dim", start_dim, len(shape)), axis_index("end_dim", end_dim, len(shape))
@@ -39,26 +40,14 @@ def flatten(input: Value, start_dim: int = 0, end_dim: int = -1) -> Value:
 
 
 @on_arrays
-def embedding(input: Value, weight: Value, padding_idx: int | None = None) -> Value:
+def embedding(input: Exact, weight: Value, padding_idx: int | None = None) -> Value:
     """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient."""
     expect_ndim("weight", weight.shape, 2, 2)
-    rows = ops.take(weight, input, name="input")
-    if padding_idx is None:
+    rows = ops.take(weight, input, name="input", wraps=False)
+    padding = None if padding_idx is None else axis_index("padding_idx", padding_idx, int(weight.shape[0]))
+    if padding is None or not active().has_gradients:
         return rows
-    padding = axis_index("padding_idx", padding_idx, weight.shape[0])
-
-    def gradient(node: Node, incoming: Value) -> dict[str, Value]:
-        return {"src_0": ops.on_host(_without_padding, incoming.shape, incoming, input, scalars=(padding,))}
-
-    return ops.on_host(_nothing, rows.shape, rows, in_place=True, gradient=gradient)
-
-
-def _nothing(out: Array) -> None:
-    """Only the gradient differs."""
-
-
-def _without_padding(padding: int, out: Array, gradient: Array, indices: Array) -> None:
-    out[...] = np.where(indices[..., None] == padding, 0, gradient)
+    return ops.select(ops.elementwise("eq", ops.reshape(input, (*input.shape, 1)), padding), ops.detach(rows), rows)
 
 
 @on_arrays
@@ -66,45 +55,56 @@ def scaled_dot_product_attention(
     query: Value,
     key: Value,
     value: Value,
-    attn_mask: Value | None = None,
+    attn_mask: Exact | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
     scale: float | None = None,
+    enable_gqa: bool = False,
 ) -> Value:
     """`softmax(query @ key.T * scale + mask) @ value` over the last two axes.
 
-    A bool `attn_mask` says where to attend; a float one is added. A row that may attend nowhere gives zeros.
+    A bool `attn_mask` says where to attend; a float one is added. A row that may attend nowhere gives zeros. With
+    `enable_gqa`, `key` and `value` may have fewer heads along axis -3, each of which serves a group of the query's.
     """
     for name, tensor in {"query": query, "key": key, "value": value}.items():
-        expect_ndim(name, tensor.shape, 2, MAX_NDIM)
+        expect_ndim(name, tensor.shape, 3 if flag("enable_gqa", enable_gqa) else 2, MAX_NDIM)
     if key.shape[-1] != query.shape[-1]:
         raise ShapeError(f"key: expected the last axis of the query {query.shape}, got shape {key.shape}")
     if value.shape[-2] != key.shape[-2]:
         raise ShapeError(f"value: expected as many rows as the key {key.shape}, got shape {value.shape}")
-    broadcast("value", broadcast("key", query.shape[:-2], key.shape[:-2]), value.shape[:-2])
-    real("dropout_p", dropout_p, 0, 1)
-    if flag("is_causal", is_causal):
-        if attn_mask is not None:
+    if enable_gqa and (not key.shape[-3] or query.shape[-3] % key.shape[-3] or value.shape[-3] != key.shape[-3]):
+        raise ShapeError(
+            f"key: expected the value's heads, and a divisor of the query's {query.shape[-3]}, got shape {key.shape}"
+        )
+    of_key, of_value = ((*tensor.shape[:-3], 1) if enable_gqa else tensor.shape[:-2] for tensor in (key, value))
+    leading = broadcast("value", broadcast("key", query.shape[:-2], of_key), of_value)
+    if attn_mask is not None:
+        if flag("is_causal", is_causal):
             raise ArgumentError("attn_mask: expected None with is_causal=True, got a mask")
-        attn_mask = ops.constant(np.tri(query.shape[-2], key.shape[-2], dtype=bool))
-    factor = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else real("scale", scale)
-    scores = ops.linear_map(ops.matmul(query, ops.swap_axes(key)), factor)
-    if attn_mask is None:
-        return ops.matmul(dropout_of(softmax_of(scores, -1), dropout_p), value)
-    expect_broadcast("attn_mask", with_ndim(attn_mask.shape, scores.ndim), scores.shape)
-    mask = ops.reshape(attn_mask, attn_mask.shape or (1,))
-    offsets = ops.on_host(_offsets, mask.shape, mask, scalars=(mask.is_bool,), gradient=ops.unchanged)
-    weights = dropout_of(softmax_of(ops.binary("add", scores, offsets), -1), dropout_p)
-    is_open = ops.on_host(_open_rows, (*mask.shape[:-1], 1), mask, scalars=(mask.is_bool,))
-    return ops.binary("mul", ops.matmul(weights, value), is_open)
+        if attn_mask.data_type not in ("bool", *FLOATS):
+            raise DTypeError("attn_mask: expected bool to say where to attend, or floats to add, got integers")
+        attn_mask = attn_mask if attn_mask.data_type == "bool" else ops.as_float(attn_mask)
+        expect_broadcast(
+            "attn_mask", with_ndim(attn_mask.shape, len(leading) + 2), (*leading, query.shape[-2], key.shape[-2])
+        )
+    factor = 1 / math.sqrt(int(query.shape[-1]) or 1) if scale is None else real("scale", scale)
+    op = Attention(factor, flag("is_causal", is_causal))
+    if real("dropout_p", dropout_p, 0, 1) and active().is_training:
+        if enable_gqa:
+            groups = ops.elementwise("floor_divide", ops.iota(query.shape[-3:-2]), query.shape[-3] // key.shape[-3])
+            key, value = (ops.take(tensor, groups, tensor.ndim - 3) for tensor in (key, value))
+        return ops.matmul(dropout_of(_weights(op, query, key, attn_mask), dropout_p), value)
+    return ops.attention(op, query, key, value, attn_mask, leading)
 
 
-def _open_rows(is_bool: bool, out: Array, mask: Array) -> None:
-    out[...] = (mask != (0 if is_bool else -np.inf)).any(-1, keepdims=True)
-
-
-def _offsets(is_bool: bool, out: Array, mask: Array) -> None:
-    """The mask as addends. A row that is closed everywhere stays open here, and is zeroed afterwards."""
-    is_closed = mask == (0 if is_bool else -np.inf)
-    out[...] = np.where(is_closed, -np.inf, 0) if is_bool else mask
-    out[is_closed.all(-1)] = 0
+def _weights(op: Attention, query: Value, key: Value, mask: Value | None) -> Value:
+    """The whole matrix of attention's weights, which dropout needs."""
+    scores = ops.elementwise("mul", ops.matmul(query, ops.swap_axes(key)), op.scale)
+    if op.is_causal:
+        mask = ops.compute(lambda: index(1) <= index(0), shape=scores.shape[-2:])
+    if mask is None:
+        return softmax_of(scores, -1)
+    is_open = mask if mask.data_type == "bool" else ops.elementwise("ne", mask, -math.inf)
+    scores = ops.select(is_open, scores if is_open is mask else ops.elementwise("add", scores, mask), -math.inf)
+    has_keys = ops.elementwise("gt", ops.reduce("sum", ops.with_axes(is_open, 1), -1, keepdims=True), 0)
+    return ops.select(has_keys, softmax_of(ops.select(has_keys, scores, 0.0), -1), 0.0)

@@ -6,8 +6,9 @@ import numpy as np
 
 from pdlib.desc.checks import MAX_DIM, MAX_NDIM, expect_ndim, integer, one_of, real
 from pdlib.desc.dtypes import Array
-from pdlib.graph.host import MAX_INDEXED, whole_numbers
-from pdlib.graph.tree import F32, as_f32, expect_shape
+from pdlib.errors import ArgumentError
+from pdlib.tracing.arrays import F32, as_f32
+from pdlib.tracing.tree import expect_shape
 
 
 def cross_entropy(
@@ -17,7 +18,7 @@ def cross_entropy(
     logits, target = as_f32("input", input), as_f32("target", target)
     expect_ndim("input", logits.shape, 1, MAX_NDIM)
     axis, smoothing = min(1, logits.ndim - 1), real("label_smoothing", label_smoothing, 0, 1)
-    classes = integer("input: the number of classes", logits.shape[axis], 1, MAX_INDEXED)
+    classes = integer("input: the number of classes", logits.shape[axis], 1, 2**24)
     integer("ignore_index", ignore_index, -MAX_DIM)
     # Classes first: NumPy is slow along a short last axis.
     scores = np.ascontiguousarray(logits.swapaxes(0, axis)).reshape(classes, -1)
@@ -28,7 +29,8 @@ def cross_entropy(
         counted = labels != ignore_index
         probabilities = (np.arange(classes, dtype=F32)[:, None] == labels) & counted
         if np.count_nonzero(probabilities) != np.count_nonzero(counted):
-            whole_numbers("target", labels[counted], 0, classes - 1)
+            found = labels[counted & ~probabilities.any(0)][0]
+            raise ArgumentError(f"target: expected whole numbers from 0 to {classes - 1}, got {found:g}")
         probabilities = probabilities.astype(F32)
     if smoothing:
         probabilities = (1 - smoothing) * probabilities + np.float32(smoothing / classes) * counted

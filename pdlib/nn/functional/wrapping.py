@@ -3,50 +3,37 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Annotated, Any
 
 from pdlib.desc.checks import expect_ndim
-from pdlib.errors import ArgumentError, Error
+from pdlib.errors import ArgumentError
 from pdlib.graph import ops
-from pdlib.graph.cache import planned
 from pdlib.graph.node import Value
-from pdlib.graph.traced import Traced, value_of
+from pdlib.plan.cache import planned
+from pdlib.tracing.traced import Traced, value_of
 
-# Errors begin with the name of an argument. These are PyTorch's names for oneDNN's.
-_NAMES = {
-    "src": "input",
-    "weights": "weight",
-    "scale": "weight",
-    "shift": "bias",
-    "mean": "running_mean",
-    "variance": "running_var",
-    "kernel": "kernel_size",
-    "strides": "stride",
-    "dilations": "dilation",
-    "groups": "num_groups",
-}
+# An argument that keeps its type, such as indices or a mask. One that is annotated with `Value` arrives as f32.
+Exact = Annotated[Value, "exact"]
+
+_REQUIRED, _OPTIONAL = (Value, Exact), (Value | None, Exact | None)
 
 
 def on_arrays(function: Callable[..., Value]) -> Callable[..., Any]:
-    """The public form of `function`: it takes arrays where that is annotated with `Value`, and returns arrays."""
+    """The public form of `function`: it takes arrays where that takes values, and returns an array."""
     declared = inspect.signature(function)
-    tensors = [name for name, given in declared.parameters.items() if given.annotation in (Value, Value | None)]
+    tensors = {
+        name: at.annotation for name, at in declared.parameters.items() if at.annotation in _REQUIRED + _OPTIONAL
+    }
 
     @planned
     def traced(*arguments: Any) -> Any:
         given = dict(zip(declared.parameters, arguments, strict=True))
-        for name in tensors:
+        for name, annotation in tensors.items():
             if given[name] is not None:
-                given[name] = value_of(given[name], name)
-            elif declared.parameters[name].annotation is Value:
+                given[name] = (value_of if annotation in (Exact, Exact | None) else floats_of)(given[name], name)
+            elif annotation in _REQUIRED:
                 raise ArgumentError(f"{name}: expected an array, got None")
-        try:
-            return Traced(function(**given))
-        except Error as error:
-            name, _, rest = str(error).partition(":")
-            if name not in given and _NAMES.get(name) in given:
-                error.args = (f"{_NAMES[name]}:{rest}",)
-            raise
+        return Traced(function(**given))
 
     @wraps(function)
     def public(*arguments: Any, **options: Any) -> Any:
@@ -54,7 +41,15 @@ def on_arrays(function: Callable[..., Value]) -> Callable[..., Any]:
         call.apply_defaults()
         return traced(*(value if name in tensors else _as_setting(value) for name, value in call.arguments.items()))
 
+    shown = {name: "array" if annotation in _REQUIRED else "array | None" for name, annotation in tensors.items()}
+    parameters = [at.replace(annotation=shown.get(name, at.annotation)) for name, at in declared.parameters.items()]
+    vars(public)["__signature__"] = declared.replace(parameters=parameters, return_annotation="array")
     return public
+
+
+def floats_of(operand: Any, name: str = "input") -> Value:
+    """The graph's value for an array, in f32."""
+    return ops.as_float(value_of(operand, name))
 
 
 def _as_setting(value: Any) -> Any:

@@ -17,7 +17,7 @@ _GENERATOR_CLASSES = {"_random": ("Random",), "numpy.random": ("Generator", "Ran
 
 # Library functions that are refused whoever calls them. Unseeded NumPy generators reach `getrandbits`.
 RANDOM_FUNCTIONS = {
-    ("pdlib.nn.init", "generator"),
+    ("pdlib.desc.array_ops.random", "generator"),
     ("random", "Random.seed"),
     ("random", "SystemRandom.getrandbits"),
     ("random", "SystemRandom.randbytes"),

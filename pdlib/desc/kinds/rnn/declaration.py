@@ -26,7 +26,7 @@ class Rnn(Op):
     quantization: RnnQuantization | None = None
 
     kind = "rnn"
-    picks_layouts = True
+    picks_layouts = may_have_workspace = True
     in_place = STATES | {f"diff_{initial}": f"diff_{final}" for final, initial in STATES.items()}
     tensors = {
         "src_layer": Tensor("tnc"),

@@ -1,0 +1,133 @@
+"""A whole function as one fused, pre-bound program."""
+
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from pdlib.cpu.arguments import may_overlap
+from pdlib.desc.checks import flag, integer
+from pdlib.desc.dtypes import DTYPES, Array
+from pdlib.desc.table import Table
+from pdlib.errors import ArgumentError, DTypeError, LayoutError, ShapeError
+from pdlib.graph.printer import equations
+from pdlib.graph.trace import Trace
+from pdlib.plan.report import Profile, Step, explanation, steps_of
+from pdlib.plan.schedule import Sizes
+from pdlib.plan.template import Template
+from pdlib.plan.tuning import timing_tuner
+from pdlib.tracing.arrays import converted
+from pdlib.tracing.recording import record
+from pdlib.tracing.tree import call_signature, describe, expect_shape, mirrored, without_sizes
+
+
+class Plan:
+    """A function compiled for one set of input shapes. Safe to call from many threads. See `pdlib.compile`."""
+
+    def __init__(self, function: Callable[..., Any], form: Hashable, trace: Trace, fuse: bool, tune: bool) -> None:
+        self._form, self._template = form, Template(record(function, form, trace), fuse)
+        with timing_tuner(len(self._template.schedule.tasks)) if tune else nullcontext() as tuner:
+            self._instance = self._template.instance(Sizes([]), tuner)
+        self._executable = self._instance.executable
+        self._input_types = [(value.shape, DTYPES[value.data_type]) for value in self._template.recording.inputs]
+        self._executable.constants.arrays()
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """The steps in the order they run, each with its `pd`."""
+        return steps_of(self._executable)
+
+    @property
+    def graph(self) -> str:
+        """The optimised graph, as equations."""
+        return equations(self._template.recording.inputs, self._template.roots)
+
+    def __call__(self, *arguments: Any, out: Any = None, **options: Any) -> Any:
+        """Run on arrays of the example's shapes. The results are fresh arrays, or `out`, which mirrors them."""
+        arrays = self._arrays(arguments, options)
+        if out is None:
+            return self._instance.run(arrays)
+        outputs, targets = self._new_outputs(), dict(mirrored("out", self._template.recording.results, out))
+        for index, target in targets.items():
+            _check_target(target, outputs[index], [other for at, other in targets.items() if at != index])
+            if target.flags.carray and not any(np.may_share_memory(target, array) for array in arrays):
+                outputs[index] = target
+        self._executable.run(arrays + outputs, self._executable.constants.arrays())
+        for index, target in targets.items():
+            if outputs[index] is not target:
+                target[...], outputs[index] = outputs[index], target
+        return self._template.build_result(outputs)
+
+    def explain(self) -> str:
+        """A table of the steps: kernels, layouts, fusions and reorders, with reasons."""
+        return str(self._explanation())
+
+    def profile(self, *arguments: Any, repeat: int = 20, **options: Any) -> Profile:
+        """Time each step over `repeat` calls, on the arguments given or else on ones."""
+        arrays = (
+            self._arrays(arguments, options) if arguments or options else [np.ones(*at) for at in self._input_types]
+        )
+        arrays += self._new_outputs()
+        constants = self._executable.constants.arrays()
+        self._executable.run(arrays, constants)  # raises what bad arguments raise
+        times = [
+            self._executable.seconds(arrays, constants)
+            for _ in range(integer("repeat", repeat, 1, error=ArgumentError))
+        ]
+        return Profile(self.steps, np.median(times, axis=0).tolist())
+
+    def _explanation(self) -> Table:
+        return explanation(self.steps, self._executable.arena_nbytes)
+
+    def _new_outputs(self) -> list[Array]:
+        return [np.empty(shape, dtype) for shape, dtype in self._instance.output_types]
+
+    def _arrays(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> list[Array]:
+        form, arrays = call_signature(arguments, options)
+        if form == self._form:
+            return arrays
+        is_alike = without_sizes(form, keeps_types=False) == without_sizes(self._form, keeps_types=False)
+        if not is_alike or [array.shape for array in arrays] != [shape for shape, _ in self._input_types]:
+            raise ShapeError(f"arguments: this plan is compiled for {describe(self._form)}, got {describe(form)}")
+        return [converted("input", array, dtype) for array, (_, dtype) in zip(arrays, self._input_types, strict=True)]
+
+    def __reduce__(self) -> Any:
+        raise ArgumentError("a plan holds machine code and cannot be pickled: send the function or the model instead")
+
+    def __repr__(self) -> str:
+        return self.explain()
+
+    def _repr_html_(self) -> str:
+        return self._explanation()._repr_html_()
+
+
+def compile(
+    function: Callable[..., Any],
+    /,
+    *example: Any,
+    fuse: bool = True,
+    tune: bool = False,
+    winograd: bool = True,
+    **options: Any,
+) -> Plan:
+    """Trace a function or a `Module` on arguments like `example` and `options`, and plan it for their shapes.
+
+    Arrays that the function uses are copied; a module's parameters are followed when they change. `fuse=False` keeps
+    one step for each operation, `tune=True` times the candidates for each step, and `winograd=False` keeps
+    convolutions direct.
+    """
+    if not callable(function):
+        raise ArgumentError(f"function: expected a function or a Module, got {function!r}")
+    trace = Trace(is_snapshot=True, winograd=flag("winograd", winograd))
+    return Plan(function, call_signature(example, options)[0], trace, flag("fuse", fuse), flag("tune", tune))
+
+
+def _check_target(target: Any, result: Array, others: list[Any]) -> None:
+    if not isinstance(target, np.ndarray) or target.dtype != result.dtype:
+        raise DTypeError(f"out: expected a {result.dtype} array, got {getattr(target, 'dtype', type(target).__name__)}")
+    expect_shape("out", target, result.shape)
+    if not target.flags.writeable:
+        raise ArgumentError("out: expected an array that can be written, got a read-only one")
+    if any(isinstance(other, np.ndarray) and may_overlap(target, other) for other in others):
+        raise LayoutError("out: expected a separate array for each result, got ones that overlap")

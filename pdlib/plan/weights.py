@@ -1,0 +1,123 @@
+"""Constants in the layouts that kernels want. Nothing here outlives the values that it was made from."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pdlib.cpu.memory import Memory
+from pdlib.cpu.runtime.heap import release_free_memory
+from pdlib.desc.array_ops.views import Reshape, Transpose
+from pdlib.desc.checks import Shape
+from pdlib.desc.dtypes import Array
+from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.graph.constants import Source, States, Stored, current_states, evaluate, leaves, replacing
+from pdlib.graph.passes.fold import Folded
+
+_WORTH_FREEING = 2**16  # bytes
+_WORTH_TRIMMING = 2**24
+
+_packed: weakref.WeakValueDictionary[tuple[int, MemoryDesc | None], Packed] = weakref.WeakValueDictionary()
+
+
+class _Follower:
+    """Has something `held` that was made from stored arrays, until one of them is replaced."""
+
+    def __init__(self, stored: Sequence[Stored]) -> None:
+        self.stored = stored
+        self.held: Any = None
+
+    def get(self, states: States, make: Callable[[States], Any]) -> Any:
+        """What `make` gives for `states`. It is kept if those are the current ones."""
+        with replacing:
+            if self.held is not None and self._is_current(states):
+                return self.held
+        made = make(states)
+        with replacing:
+            if self._is_current(states):
+                for leaf in self.stored:
+                    leaf.followers.add(weakref.ref(self, leaf.followers.discard))
+                self.held = made
+        return made
+
+    def _is_current(self, states: States) -> bool:
+        return all(leaf.state is states[leaf] for leaf in self.stored)
+
+
+class Packed(_Follower):
+    """A source in one layout, or without one in C order. Plans that want the same share it."""
+
+    def __init__(self, source: Source, md: MemoryDesc | None) -> None:
+        super().__init__(leaves(source))
+        self.source, self.md = source, md
+
+    @staticmethod
+    def of(source: Source, md: MemoryDesc | None) -> Packed:
+        """The one form of `source` in `md`."""
+        return _packed.get((id(source), md)) or _packed.setdefault((id(source), md), Packed(source, md))
+
+    def data(self, states: States) -> Array:
+        """The bytes, for the given states of its leaves."""
+        if self.md is None and isinstance(self.source, Stored):
+            return states[self.source].array
+        data: Array = self.get(states, self._pack)
+        return data
+
+    def _pack(self, states: States) -> Array:
+        values = evaluate(self.source, states)
+        if self.md is None:
+            return np.asarray(values, order="C")
+        memory = Memory.from_array(np.asarray(values, self.md.dtype).reshape(self.md.shape))
+        if memory.md == self.md:
+            return memory._data
+        packed = memory.reorder(self.md)
+        if packed.nbytes >= _WORTH_FREEING and (undo := _inverse(self.source, states)):
+            states[self.stored[0]].keep_only(lambda: undo(np.asarray(packed)))
+        return packed._data
+
+
+def _inverse(source: Source, states: States) -> Callable[[Array], Array] | None:
+    """For a source that only rearranges one stored array, the function that gives that array back."""
+    if isinstance(source, Stored):
+        shape = states[source].shape
+        return lambda values: values.reshape(shape)
+    function = source.function
+    if not isinstance(function, Folded) or not isinstance(function.op, Reshape | Transpose):
+        return None
+    if (further := _inverse(source.sources[0], states)) is None:
+        return None
+    own: Shape = function.shape
+    axes = np.argsort(function.op.axes) if isinstance(function.op, Transpose) else None
+    return further if axes is None else lambda values: further(values.reshape(own).transpose(axes))
+
+
+class Constants(_Follower):
+    """All the constants of a plan. While `held` is not None, it is their current bytes."""
+
+    def __init__(self, packed: Sequence[Packed]) -> None:
+        super().__init__(list(dict.fromkeys(leaf for form in packed for leaf in form.stored)))
+        self._packed = packed
+
+    def arrays(self, states: States | None = None) -> Arrays:
+        """Their bytes for `states`, or for the current ones."""
+        arrays: Arrays = self.get(current_states(self.stored) if states is None else states, self._gather)
+        return arrays
+
+    def _gather(self, states: States) -> Arrays:
+        fresh = sum(form.md.nbytes for form in self._packed if form.md and form.held is None)
+        arrays = Arrays([form.data(states) for form in self._packed])
+        if fresh >= _WORTH_TRIMMING:
+            release_free_memory()  # the plain weights leave holes in the heap
+        return arrays
+
+
+class Arrays:
+    """The bytes of a plan's constants. Whoever has their addresses may keep `token`, which keeps none of them alive."""
+
+    __slots__ = ("items", "token")
+
+    def __init__(self, items: list[Array]) -> None:
+        self.items, self.token = items, object()

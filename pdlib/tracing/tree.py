@@ -1,0 +1,134 @@
+"""Arguments and results as nested tuples, lists and dicts around arrays."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pdlib.desc.checks import Shape
+from pdlib.desc.dtypes import Array, array_type
+from pdlib.errors import ArgumentError, ShapeError
+from pdlib.tracing.arrays import F32, as_array
+
+_SETTINGS = (bool, int, float, str, type(None))
+
+# A signature is a tuple that starts with one of these; an f32 array's own is just its shape.
+TYPED, SETTING, TUPLE, DICT = "typed", "setting", "tuple", "dict"
+
+
+def signature(value: Any, arrays: list[Array], name: str = "input") -> Hashable:
+    """What a plan depends on in an argument: structure, types, shapes and settings. Its arrays go into `arrays`."""
+    kind = type(value)
+    if kind is np.ndarray and value.dtype is F32:
+        flags = value.flags
+        if flags.c_contiguous and flags.aligned:
+            arrays.append(value)
+            return value.shape  # type: ignore[no-any-return]
+    elif kind is tuple:
+        return (TUPLE, *[signature(item, arrays, name) for item in value])
+    elif kind is dict:
+        return (DICT, *[(key, signature(item, arrays, key)) for key, item in value.items()])
+    elif kind in _SETTINGS:
+        return SETTING, kind.__name__, value, value == 0 and str(value)  # 0.0 equals -0.0
+    elif isinstance(value, np.generic):
+        return signature(value.item(), arrays, name)
+    elif isinstance(value, tuple):
+        return signature(tuple(value), arrays, name)
+    arrays.append(array := as_array(name, value))
+    return array.shape if array.dtype == F32 else (TYPED, array.shape, array.dtype)
+
+
+def call_signature(arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Hashable, list[Array]]:
+    """The signature of the pair of a call's positional and keyword arguments, and the call's arrays."""
+    arrays: list[Array] = []
+    if not arguments or type(arguments[0]) is not np.ndarray:
+        arguments = _with_leading_array(arguments)
+    return signature((arguments, dict(sorted(options.items())) if options else options), arrays), arrays
+
+
+def without_sizes(form: Any, keeps_types: bool = True) -> Hashable:
+    """What a signature has in common with those of the same call at other sizes."""
+    head = form[0] if form else None
+    if head == TUPLE:
+        return (TUPLE, *[without_sizes(item, keeps_types) for item in form[1:]])
+    if head == DICT:
+        return (DICT, *[(key, without_sizes(item, keeps_types)) for key, item in form[1:]])
+    if head == TYPED:
+        return (len(form[1]), form[2]) if keeps_types else len(form[1])
+    return form if head == SETTING else len(form)
+
+
+def _with_leading_array(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`arguments`, with the first as an array if it is a number or a tuple of them. Later numbers are settings."""
+    first = arguments[0] if arguments else None
+    if isinstance(first, int | float | np.generic) or (type(first) is tuple and _holds_only_numbers(first)):
+        return (as_array("input", first), *arguments[1:])
+    return arguments
+
+
+def _holds_only_numbers(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_holds_only_numbers, value))
+    return isinstance(value, int | float | np.generic)
+
+
+def from_signature(form: Any, make: Callable[[Shape, str], Any]) -> Any:
+    """An argument with the signature `form`, with `make(shape, data_type)` for each array."""
+    head = form[0] if form else None
+    if head == TUPLE:
+        return tuple(from_signature(item, make) for item in form[1:])
+    if head == DICT:
+        return {key: from_signature(item, make) for key, item in form[1:]}
+    return form[2] if head == SETTING else make(form[1], array_type(form[2])) if head == TYPED else make(form, "f32")
+
+
+def describe(form: Any) -> str:
+    """A signature in words, for errors."""
+    return str(from_signature(form, lambda shape, data_type: _Named(f"{data_type} array{shape}")))
+
+
+class _Named(str):
+    __repr__ = str.__str__
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with `function` applied to everything but its containers and None."""
+    if isinstance(tree, tuple | list):
+        items = [map_leaves(function, item) for item in tree]
+        return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
+    if isinstance(tree, dict):
+        return {key: map_leaves(function, item) for key, item in tree.items()}
+    return None if tree is None else function(tree)
+
+
+def builder(template: Any) -> Callable[[list[Array]], Any]:
+    """A function that puts arrays into the shape of `template`, whose leaves are their positions."""
+    if type(template) is int:
+        return lambda arrays: arrays[template]
+    if type(template) is tuple:
+        parts = [builder(item) for item in template]
+        return lambda arrays: tuple([part(arrays) for part in parts])
+    return lambda arrays: map_leaves(arrays.__getitem__, template)
+
+
+def mirrored(name: str, template: Any, given: Any) -> Iterator[tuple[int, Any]]:
+    """The leaves of `given`, which mirrors `template`, with their positions. None stands for a whole missing part."""
+    if given is None or template is None:
+        return
+    if isinstance(template, int):
+        yield template, given
+        return
+    keys = list(template) if isinstance(template, dict) else range(len(template))
+    fits = isinstance(given, dict if isinstance(template, dict) else tuple | list) and len(given) == len(template)
+    if not fits or (isinstance(given, dict) and given.keys() != set(keys)):
+        expected = f"a {type(template).__name__} of {len(template)} like the result"
+        raise ArgumentError(f"{name}: expected {expected}, got {type(given).__name__}")
+    for key in keys:
+        yield from mirrored(f"{name}[{key!r}]", template[key], given[key])
+
+
+def expect_shape(name: str, array: Array, shape: tuple[int, ...]) -> Array:
+    """`array`, which must have `shape`."""
+    if array.shape != shape:
+        raise ShapeError(f"{name}: expected shape {shape}, got {array.shape}")
+    return array
