@@ -1,10 +1,44 @@
-"""The grammar of the command line."""
+"""The grammar of the command line, apart from benchdnn's options, whose order counts."""
 
 import argparse
 import math
+import re
+from collections.abc import Sequence
 
-from pdlib.cli.describe import DRIVERS, PASSES
-from pdlib.desc.kinds.rnn.declaration import DIRECTIONS
+from pdlib.cli.drivers import DRIVERS
+from pdlib.cli.options import PASSES
+
+_SUBJECTS = f"""what to explain or time:
+  LOG...             output of ONEDNN_VERBOSE=1: files, a pasted line, or - for standard input
+  DRIVER PROBLEM...  such as conv mb1ic64ih56oc64kh3ph1 or matmul 8x16:16x32, or a file of problems
+  --DRIVER ...       a benchdnn command line, with benchdnn's defaults
+
+drivers: {" ".join(DRIVERS)}
+
+benchdnn's options (--dir, --dt, --stag, --attr-post-ops, --batch and so on) count for the problems after them."""
+
+# Written with "=", these are benchdnn's. A mark carries them past the parser's own options of the same names.
+_SHARED = re.compile(r"--(?:mb|direction|tag)=[^=]*")
+_MARK = "--benchdnn:"
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    """The command and its own options. `words` holds all else in order: logs, drivers, problems, benchdnn's options."""
+    parser = _build_parser()
+    args, rest = parser.parse_known_args([_MARK + word if _SHARED.fullmatch(word) else word for word in argv])
+    args.words = [word.removeprefix(_MARK) for word in rest]
+    if args.command == "info" and args.words:
+        parser.error(f"unrecognized arguments: {' '.join(args.words)}")
+    return args
+
+
+def problem_options(args: argparse.Namespace) -> dict[str, str]:
+    """The parser's options that count for every problem, under the names that they have in a `Case`."""
+    options = {"pass": args.prop_kind, "alg": args.algorithm, "direction": args.direction, "mb": args.mb}
+    options |= {f"dtype={name}".rstrip("="): value for name, value in args.dtype}
+    options |= {f"tag={name}": value for name, value in args.tag}
+    options["no-bias"] = None if args.bias else "true"
+    return {name: str(value) for name, value in options.items() if value is not None}
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -25,28 +59,37 @@ def seconds(text: str) -> float:
     return float(text)
 
 
-def build_parser() -> argparse.ArgumentParser:
-    """The parser for all three commands."""
+def _build_parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("--json", action="store_true", help="print JSON instead of text")
     common.add_argument("--threads", type=int, metavar="N", help="the number of threads")
 
     problems = argparse.ArgumentParser(add_help=False)
-    add = problems.add_argument
-    add("driver", choices=DRIVERS, help="the kind of primitive, by benchdnn's name")
-    add("problems", nargs="+", metavar="problem", help="such as mb1ic64ih56oc64kh3ph1 or 8x16:16x32, or a file of them")
-    add("--pass", dest="prop_kind", choices=PASSES, default="forward_inference", help="default: %(default)s")
+    add = problems.add_argument_group("options for every problem of a driver").add_argument
+    add("--pass", dest="prop_kind", choices=PASSES, help="default: forward_inference")
     add("--dtype", type=_assignment, action="append", default=[], metavar="[ARG=]TYPE", help="default: f32")
     add("--tag", type=_tag, action="append", default=[], metavar="ARG=TAG", help="pin a format, such as src=nhwc")
-    add("--algorithm", help="for conv, pool and lrn; for rnn, the cell")
-    add("--direction", choices=DIRECTIONS, default="left2right", help="for rnn; default: %(default)s")
+    add("--algorithm", help="such as winograd or gelu_erf; for rnn, the cell")
+    add("--direction", help="for rnn; default: left2right")
     add("--mb", type=int, metavar="N", help="replace each problem's batch size")
-    add("--no-bias", dest="bias", action="store_false", help="leave out the bias, or batch norm's shift")
+    add("--no-bias", dest="bias", action="store_false", help="leave out the bias, or a normalisation's shift")
 
     parser = argparse.ArgumentParser(prog="pdlib", description="See what oneDNN chooses, and how fast that runs.")
-    command = parser.add_subparsers(dest="command", required=True).add_parser
-    command("info", parents=[common], help="show the library, instruction set, threads, types and BLAS")
-    command("explain", parents=[problems, common], help="show the kernel, its alternatives and the chosen formats")
-    bench = command("bench", parents=[problems, common], help="time the kernel")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", parents=[common], help="show the library, instruction set, threads, types and BLAS")
+
+    def add_command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            parents=[problems, common],
+            help=summary,
+            usage="%(prog)s [options] (LOG... | DRIVER PROBLEM... | --DRIVER ...)",
+            description=_SUBJECTS,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # --dt, --dir and --alg are benchdnn's
+        )
+
+    add_command("explain", "show the kernel, its alternatives and the chosen formats").set_defaults(seconds=None)
+    bench = add_command("bench", "time the kernel")
     bench.add_argument("--seconds", type=seconds, default=0.5, help="for each problem; default: %(default)s")
     return parser

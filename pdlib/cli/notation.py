@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from attrs import evolve, frozen
 
 from pdlib.cli.source import Word
-from pdlib.desc.checks import MAX_DIM, Shape
+from pdlib.desc.checks import Shape, integer
+from pdlib.desc.kinds.variadic import MAX_SOURCES
 from pdlib.errors import ShapeError
 
 _WINDOW = [field + axis for field in "ioksdp" for axis in "dhw"]
@@ -17,22 +18,32 @@ ENTRIES = {
     "pool": ["mb", "ic", *_WINDOW],
     "lrn": ["mb", "ic", "id", "ih", "iw", "ls", "alpha", "beta", "k"],
     "bnorm": ["mb", "ic", "id", "ih", "iw", "eps"],
+    "gnorm": ["g", "mb", "ic", "id", "ih", "iw", "eps"],
+    "resampling": ["mb", "ic", "id", "ih", "iw", "od", "oh", "ow"],
     "rnn": ["l", "t", "mb", "sic", "slc", "dhc", "dic"],
-    "matmul": [],
 }
+# The other drivers take shapes: the fewest, the most, and how they are written.
+_SHAPES = {
+    "matmul": (2, 3, "src:weights or src:weights:dst, such as 8x16:16x32"),
+    "binary": (2, 3, "src_0:src_1, such as 8x16:1x16"),
+    "prelu": (2, 2, "src:weights, such as 8x16:1x16"),
+    "reduction": (2, 2, "src:dst, such as 8x16:8x1"),
+    "concat": (1, MAX_SOURCES, "the shape of each source, such as 8x16:8x4"),
+}
+_ONE_SHAPE = (1, 1, "one shape, such as 8x16")
 _REALS = ("alpha", "beta", "k", "eps")
 _MAY_BE_ZERO = ("mb", "dd", "dh", "dw", "pd", "ph", "pw")
 _AXIS_DEFAULTS = {"s": 1, "d": 0, "p": 0}
 
 _LETTERS = re.compile(r"[a-zA-Z]+|.", re.DOTALL)
-_INTEGER = re.compile(r"[0-9]{1,20}")
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
 _REAL = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _END = re.compile(r'_*(?:n"?(?P<name>.*?)"?|(?P<quoted>".*"))?', re.DOTALL)
 
 
 @frozen
 class Problem:
-    """The entries that were written. Matmul has `shapes` instead."""
+    """The entries that were written. A driver without entries has `shapes` instead."""
 
     driver: str
     word: Word
@@ -47,9 +58,15 @@ class Problem:
             raise ShapeError(f"expected the entry {entry}, which has no default")
         return self.sizes[entry]
 
-    def with_batch(self, batch: int) -> "Problem":
-        """This problem with another `mb`."""
-        return evolve(self, sizes={**self.sizes, "mb": batch})
+    def with_size(self, entry: str, size: int) -> "Problem":
+        """This problem with another value for `entry`. The `mb` of a lone shape is its first axis."""
+        shapes = ((size, *self.shapes[0][1:]),) if len(self.shapes) == 1 else self.shapes
+        return evolve(self, sizes={**self.sizes, entry: size}, shapes=shapes)
+
+    def check_ranges(self) -> None:
+        """Refuse a size that can be written but not described."""
+        for entry, size in self.sizes.items():
+            integer(entry, size, 0 if entry in _MAY_BE_ZERO else 1)
 
     @property
     def axes(self) -> str:
@@ -66,8 +83,8 @@ class Problem:
 
 
 def parse(driver: str, word: Word) -> Problem:
-    """Read one problem of `driver`, a key of `ENTRIES`."""
-    return _parse_shapes(word) if driver == "matmul" else _parse_entries(driver, word)
+    """Read one problem of `driver`."""
+    return _parse_entries(driver, word) if driver in ENTRIES else _parse_shapes(driver, word)
 
 
 def _parse_entries(driver: str, word: Word) -> Problem:
@@ -84,38 +101,32 @@ def _parse_entries(driver: str, word: Word) -> Problem:
             number, at = _take(word, _REAL, at, f"a number after {entry}")
             reals[entry] = float(number)
         else:
-            sizes[entry], at = _take_size(word, at, 0 if entry in _MAY_BE_ZERO else 1)
+            number, at = _take(word, _INTEGER, at, "an integer")
+            sizes[entry] = int(number)
     return Problem(driver, word, _name(end), sizes, reals)
 
 
-def _parse_shapes(word: Word) -> Problem:
+def _parse_shapes(driver: str, word: Word) -> Problem:
     shapes: list[list[int]] = [[]]
     at = 0
     while True:
-        size, at = _take_size(word, at, 0)
-        shapes[-1].append(size)
+        size, at = _take(word, _INTEGER, at, "an integer" if at else "a file or an integer")
+        shapes[-1].append(int(size))
         if end := _END.fullmatch(word.text, at):
             break
         separator, at = _take(word, re.compile("[x:]"), at, "x between sizes or : between tensors")
         if separator == ":":
             shapes.append([])
-    if len(shapes) not in (2, 3):
-        raise word.error(f"expected src:weights or src:weights:dst, such as 8x16:16x32, got {len(shapes)} shapes")
-    return Problem("matmul", word, _name(end), {}, {}, tuple(map(tuple, shapes)))
+    fewest, most, expected = _SHAPES.get(driver, _ONE_SHAPE)
+    if not fewest <= len(shapes) <= most:
+        raise word.error(f"expected {expected}, got {len(shapes)} shapes")
+    return Problem(driver, word, _name(end), {}, {}, tuple(map(tuple, shapes)))
 
 
 def _take(word: Word, pattern: re.Pattern[str], at: int, expected: str) -> tuple[str, int]:
     if not (match := pattern.match(word.text, at)):
         raise word.error(f"expected {expected}", (at, at + 1))
     return match[0], match.end()
-
-
-def _take_size(word: Word, at: int, low: int) -> tuple[int, int]:
-    expected = f"an integer from {low} to {MAX_DIM}"
-    digits, end = _take(word, _INTEGER, at, expected)
-    if not low <= int(digits) <= MAX_DIM:
-        raise word.error(f"expected {expected}", (at, end))
-    return int(digits), end
 
 
 def _name(end: re.Match[str]) -> str:

@@ -3,8 +3,9 @@ import random
 import pytest
 
 import pdlib
-from pdlib.cli.describe import Options, describe
+from pdlib.cli.describe import describe
 from pdlib.cli.notation import ENTRIES, parse
+from pdlib.cli.options import Case
 from pdlib.cli.source import Word
 
 SHAPES = [
@@ -30,7 +31,7 @@ SHAPES = [
 
 
 def pd_of(driver, text, **options):
-    return describe(parse(driver, Word(text)), Options(**options))
+    return describe(Case(driver, Word(text), options)).pd
 
 
 @pytest.mark.parametrize(("driver", "text", "src", "weights", "dst"), SHAPES)
@@ -67,10 +68,10 @@ def test_reals_and_their_defaults():
     ("text", "options", "weights_layer", "dst_layer"),
     [
         ("sic4", {}, (1, 1, 4, 4, 4), (1, 2, 4)),
-        ("l2t3mb5sic4", {"algorithm": "lbr_gru"}, (2, 1, 4, 3, 4), (3, 5, 4)),
+        ("l2t3mb5sic4", {"alg": "lbr_gru"}, (2, 1, 4, 3, 4), (3, 5, 4)),
         ("t3_sic4_slc6", {"direction": "bidirectional_concat"}, (1, 2, 6, 4, 4), (3, 2, 8)),
         ("t3sic4dhc6dic4", {}, (1, 1, 4, 4, 6), (3, 2, 4)),
-        ("t3sic4", {"algorithm": "augru"}, (1, 1, 4, 3, 4), (3, 2, 4)),
+        ("t3sic4", {"alg": "augru"}, (1, 1, 4, 3, 4), (3, 2, 4)),
     ],
 )
 def test_rnn_sizes(text, options, weights_layer, dst_layer):
@@ -98,10 +99,10 @@ def test_names(driver, text, name):
         ("conv", "mb1ic64xh56oc64", "mb1ic64[xh]56oc64: expected one of g mb ic"),
         ("conv", "mb1icoc64", "mb1[icoc]64"),
         ("conv", "mb1ic", "mb1ic[]: expected an integer"),
-        ("conv", "ic1ph-1", "ic1ph[-]1: expected an integer from 0"),
-        ("conv", "ic1sh0", "ic1sh[0]: expected an integer from 1"),
+        ("conv", "ic1ph-1", "ph: expected an integer from 0"),
+        ("conv", "ic1sh0", "sh: expected an integer from 1"),
         ("conv", "ic1.5", "ic1[.]5"),
-        ("conv", "ic2147483648", "ic[2147483648]"),
+        ("conv", "ic2147483648", "ic: expected an integer from 1 to 2147483647"),
         ("conv", "ic1\noc1", "ic1[ ]oc1"),
         ("conv", "missing/file", "[missing]/file: expected a file or"),
         ("conv", "", "expected a problem"),
@@ -131,7 +132,7 @@ def test_mutated_problems_are_read_or_refused():
     for _ in range(1500):
         driver, text = draw.choice(seeds)
         for _ in range(draw.randint(1, 2)):
-            entry = draw.choice(ENTRIES[driver] or "x:") + str(draw.randrange(6))
+            entry = draw.choice(ENTRIES.get(driver, "x:")) + str(draw.randrange(6))
             noise = draw.choice([*'0123_-.:xne"# \0\N{SUPERSCRIPT TWO}', "", "9" * 11, "9" * 5000, "1e999"])
             at = draw.randint(0, len(text))
             text = draw.choice([text + entry, text[:at] + noise + text[at + draw.randrange(2) :]])

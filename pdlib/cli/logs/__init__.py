@@ -1,0 +1,1 @@
+"""Replaying what `ONEDNN_VERBOSE=1` prints."""
