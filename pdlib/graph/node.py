@@ -87,6 +87,7 @@ class Node:
     epilogue: Epilogue | None = None
     forward: Mapping[str, Type] | None = None
     notes: tuple[str, ...] = ()
+    precision: str = "f32"  # that was asked for where it was traced
     outputs: Mapping[str, Value] = field(init=False)
 
     @outputs.default

@@ -22,7 +22,7 @@ def rewrite(roots: Sequence[Value], *rules: Rule) -> list[Value]:
     uses, new = use_counts(nodes, roots), dict[Value, Value]()
     for old in nodes:
         node = with_inputs(old, new)
-        trace.label = node.label
+        trace.label, trace.precision = node.label, node.precision
         answer = next((found for rule in rules if (found := rule(node, uses)) is not None), node.outputs)
         outputs = {next(iter(node.outputs)): answer} if isinstance(answer, Value) else answer
         for name, value in old.outputs.items():

@@ -14,6 +14,7 @@ from pdlib.graph.node import Value
 from pdlib.graph.sizes import Symbols
 
 Ranges = dict[Stored, tuple[float, float]]
+PRECISIONS = ("f32", "bf16")
 
 
 @define(eq=False)
@@ -24,6 +25,7 @@ class Trace:
     is_training: bool = False  # whether batch norm and dropout act as in training
     is_snapshot: bool = False
     winograd: bool = True
+    precision: str = "f32"
     label: str = ""
     labels: dict[int, str] = field(factory=dict)  # names for the callables that may be entered, by id
     symbols: Symbols = field(factory=Symbols)

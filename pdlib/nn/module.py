@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from pdlib.cpu.runtime.threads import get_num_threads
-from pdlib.desc.checks import flag
+from pdlib.desc.checks import flag, one_of
 from pdlib.desc.dtypes import Array
 from pdlib.errors import ArgumentError, Error, UnimplementedError
 from pdlib.graph.constants import current_states
-from pdlib.graph.trace import Ranges, Trace, current
+from pdlib.graph.trace import PRECISIONS, Ranges, Trace, current
 from pdlib.nn.stored_formats import current_module_state
 from pdlib.plan.cache import PlanCache, inference_tracer, tick
 from pdlib.plan.training import Backward, TrainingTemplate
@@ -50,6 +50,7 @@ class Module(Observed):
     _pdlib_children: list[str]  # the names of the attributes that are modules
     _pdlib_plans: PlanCache
     _winograd = _training = True
+    _precision: str | None = None  # that of the module around it
     _int8_ranges: Ranges = {}
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
@@ -94,15 +95,19 @@ class Module(Observed):
         recording = record_for_every_size(self, form, sizes, new_trace, on_stale)
         return TrainingTemplate(recording, {name: at for name, at in self.named_parameters() if at.requires_grad})
 
-    def configure(self, *, winograd: bool | None = None, training: bool | None = None) -> Self:
+    def configure(
+        self, *, winograd: bool | None = None, training: bool | None = None, precision: str | None = None
+    ) -> Self:
         """Change settings of this module and all inside it. Returns the module.
 
         `winograd=False` keeps convolutions direct. `training=False` makes `vjp` use the running statistics of batch
-        norm, leave them alone, and apply no dropout.
+        norm, leave them alone, and apply no dropout. `precision="bf16"` runs products in bf16 where the CPU has it.
         """
-        given = {"winograd": winograd, "training": training}
-        for name, allowed in {name: flag(name, value) for name, value in given.items() if value is not None}.items():
-            setattr(self, f"_{name}", allowed)
+        flags = {"winograd": winograd, "training": training}
+        settings: dict[str, object] = {name: flag(name, value) for name, value in flags.items() if value is not None}
+        settings |= {} if precision is None else {"precision": one_of("precision", precision, PRECISIONS)}
+        for name, value in settings.items():
+            setattr(self, f"_{name}", value)
         return self
 
     def __getattr__(self, name: str) -> Any:
@@ -117,9 +122,10 @@ class Module(Observed):
         if id(self) not in trace.labels:
             for name, module in self.named_modules():
                 trace.labels.setdefault(id(module), name)
-        outer = trace.label, trace.winograd, trace.is_training
+        outer = trace.label, trace.winograd, trace.is_training, trace.precision
         trace.label = trace.labels[id(self)] or trace.label
         trace.winograd, trace.is_training = trace.winograd and self._winograd, trace.is_training and self._training
+        trace.precision = self._precision or trace.precision
         trace.ranges |= self._int8_ranges
         try:
             return self.forward(*arguments, **options)
@@ -128,7 +134,7 @@ class Module(Observed):
                 error.add_note(f"in the layer {trace.label!r}, a {type(self).__name__}")
             raise
         finally:
-            trace.label, trace.winograd, trace.is_training = outer
+            trace.label, trace.winograd, trace.is_training, trace.precision = outer
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules that are attributes of this one."""

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from pdlib.cpu.arguments import may_overlap
-from pdlib.desc.checks import flag, integer
+from pdlib.desc.checks import flag, integer, one_of
 from pdlib.desc.dtypes import DTYPES, Array
 from pdlib.desc.table import Table
 from pdlib.errors import ArgumentError, DTypeError, LayoutError, ShapeError
 from pdlib.graph.printer import equations
-from pdlib.graph.trace import Trace
+from pdlib.graph.trace import PRECISIONS, Trace
 from pdlib.plan.report import Profile, Step, explanation, steps_of
 from pdlib.plan.schedule import Sizes
 from pdlib.plan.template import Template
@@ -109,17 +109,20 @@ def compile(
     fuse: bool = True,
     tune: bool = False,
     winograd: bool = True,
+    precision: str = "f32",
     **options: Any,
 ) -> Plan:
     """Trace a function or a `Module` on arguments like `example` and `options`, and plan it for their shapes.
 
     Arrays that the function uses are copied; a module's parameters are followed when they change. `fuse=False` keeps
     one step for each operation, `tune=True` times the candidates for each step, and `winograd=False` keeps
-    convolutions direct.
+    convolutions direct. `precision="bf16"` runs products in bf16 where the CPU has it.
     """
     if not callable(function):
         raise ArgumentError(f"function: expected a function or a Module, got {function!r}")
-    trace = Trace(is_snapshot=True, winograd=flag("winograd", winograd))
+    trace = Trace(
+        is_snapshot=True, winograd=flag("winograd", winograd), precision=one_of("precision", precision, PRECISIONS)
+    )
     return Plan(function, call_signature(example, options)[0], trace, flag("fuse", fuse), flag("tune", tune))
 
 

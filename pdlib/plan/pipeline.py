@@ -5,12 +5,15 @@ from collections.abc import Container, Sequence
 from pdlib.cpu.implementations import registered_kinds
 from pdlib.graph.constants import Stored
 from pdlib.graph.node import Value
-from pdlib.graph.passes.attention import find_attention
 from pdlib.graph.passes.expressions import fuse_expressions
 from pdlib.graph.passes.fold import fold_constants
+from pdlib.graph.passes.gradients import gradients
+from pdlib.graph.passes.int8 import to_int8
 from pdlib.graph.passes.products import add_as_bias, fold_batch_norm, fuse_epilogues
 from pdlib.graph.passes.simplify import common_subexpressions, drop_copies, merge_views, settle_sizes
+from pdlib.graph.passes.spellings import recognised
 from pdlib.graph.rewriter import rewrite
+from pdlib.graph.trace import active
 
 
 def simplified(roots: Sequence[Value], changing: Container[Stored] = ()) -> list[Value]:
@@ -19,13 +22,24 @@ def simplified(roots: Sequence[Value], changing: Container[Stored] = ()) -> list
     return rewrite(rewrite(roots, fold_constants(changing)), common_subexpressions())
 
 
-def with_attention(roots: Sequence[Value]) -> list[Value]:
-    """The graph with attention as one op wherever it is spelled out. This comes before gradients."""
-    return rewrite(roots, find_attention)
-
-
-def fused(roots: Sequence[Value], forward_count: int = 0) -> list[Value]:
-    """The graph in as few steps as it can have. The first `forward_count` roots are those of a forward pass."""
+def _fused(roots: Sequence[Value], forward_count: int = 0) -> list[Value]:
     roots = fuse_expressions(rewrite(roots, add_as_bias, fold_batch_norm), forward_count)
     # A user's implementation takes no epilogue, and would be passed over.
     return rewrite(rewrite(roots, fuse_epilogues(registered_kinds())), merge_views)
+
+
+def for_inference(outputs: Sequence[Value], fuse: bool = True) -> list[Value]:
+    """The graph of a traced function, ready to be lowered."""
+    roots = simplified(outputs)
+    if fuse:
+        roots = _fused(simplified(recognised(roots)))
+    return to_int8(roots, active().ranges)
+
+
+def for_training(
+    results: Sequence[Value], seeds: Sequence[Value], targets: Sequence[Value], changing: Container[Stored]
+) -> list[Value]:
+    """The `results`, of which the first have `seeds`, and then the gradient of each of `targets`."""
+    results = recognised(results)
+    roots = [*results, *gradients(results[: len(seeds)], seeds, targets)]
+    return _fused(simplified(roots, changing), len(results))

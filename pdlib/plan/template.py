@@ -13,7 +13,6 @@ from pdlib.desc.checks import Shape, as_shape
 from pdlib.desc.dtypes import DTYPES, Array
 from pdlib.graph.constants import Stored, leaves
 from pdlib.graph.node import Node, Value, ordered
-from pdlib.graph.passes.int8 import to_int8
 from pdlib.graph.sizes import map_sizes
 from pdlib.graph.trace import tracing
 from pdlib.plan import pipeline
@@ -36,10 +35,7 @@ class Template:
     def __init__(self, recording: Recording, fuse: bool = True) -> None:
         self.recording, trace = recording, recording.trace
         with tracing(trace):
-            roots = pipeline.simplified(recording.outputs)
-            if fuse:
-                roots = pipeline.fused(pipeline.simplified(pipeline.with_attention(roots)))
-            self.roots = to_int8(roots, trace.ranges)
+            self.roots = pipeline.for_inference(recording.outputs, fuse)
         nodes, count = ordered(self.roots), len(recording.inputs)
         lowering = Lowering(wanted_orders(nodes, self.roots), _tied_tables(nodes))
         for position, value in enumerate(recording.inputs):

@@ -18,7 +18,6 @@ from pdlib.errors import ArgumentError
 from pdlib.graph import ops
 from pdlib.graph.constants import States, Stored, current_states, leaves, replace
 from pdlib.graph.node import Constant, Extent, Node, Value, ordered
-from pdlib.graph.passes.gradients import gradients
 from pdlib.graph.trace import tracing
 from pdlib.plan import pipeline
 from pdlib.plan.arena import Arena
@@ -46,14 +45,12 @@ class TrainingTemplate:
         self.recording, trace = recording, recording.trace
         if trace.ranges:
             raise ArgumentError("vjp: expected an f32 model, got a quantised one, which has no gradients")
-        self._changing, count = {*parameters.values(), *trace.updates}, len(recording.outputs)
+        self._changing, results = {*parameters.values(), *trace.updates}, [*recording.outputs, *trace.updates.values()]
         with tracing(trace):
-            results = pipeline.with_attention([*recording.outputs, *trace.updates.values()])
             self.seeds = [ops.new_input(value.shape) for value in recording.outputs]
             # Last layer first, which is the order in which they can be ready.
             targets = [*map(ops.stored, list(parameters.values())[::-1]), *recording.inputs]
-            roots = [*results, *gradients(results[:count], self.seeds, targets)]
-            roots = pipeline.fused(pipeline.simplified(roots, self._changing), len(results))
+            roots = pipeline.for_training(results, self.seeds, targets, self._changing)
         self.names, self.updated = list(parameters)[::-1], list(trace.updates)
         results, self._gradients = roots[: len(results)], roots[len(results) :]
         nodes = ordered(roots)

@@ -62,7 +62,7 @@ def primitive(op: Op, inputs: Mapping[str, Value | None], **outputs: Shape | boo
         expect_ndim(name, shape, 0, MAX_NDIM)
     if prop_kind == "forward_training" and op.may_have_workspace:
         types["workspace"] = (), "u8"  # its kernel knows its size
-    return Node(op, given, types, trace.label, prop_kind).outputs
+    return Node(op, given, types, trace.label, prop_kind, precision=trace.precision).outputs
 
 
 def _in_shape(value: Value, shape: Shape) -> Value:

@@ -43,7 +43,7 @@ def gradients(outputs: Sequence[Value], seeds: Sequence[Value], targets: Sequenc
         if output in varying:
             parts[output].append(seed)
     for node in reversed(nodes):
-        active().label = node.label
+        active().label, active().precision = node.label, node.precision
         incoming = {f"diff_{name}": _total(parts[value]) for name, value in node.outputs.items() if parts.get(value)}
         for name, gradient in _input_gradients(node, incoming) if incoming else ():
             if (value := node.inputs[name]) in varying:
@@ -115,7 +115,7 @@ def _from_declaration(node: Node, op: Op, tensors: Tensors) -> Iterator[tuple[st
         inputs = {name: tensors.get(name) or ops.filled(forward[name.removeprefix("diff_")][0]) for name in reads}
         inputs |= {"workspace": tensors["workspace"]} if "workspace" in tensors else {}
         types = {name: forward[name.removeprefix("diff_")] for name in writes}
-        backward = Node(op, inputs, types, node.label, pass_name, forward=forward)
+        backward = Node(op, inputs, types, node.label, pass_name, forward=forward, precision=node.precision)
         yield from ((name.removeprefix("diff_"), value) for name, value in backward.outputs.items())
 
 

@@ -50,7 +50,9 @@ def common_subexpressions() -> Rule:
         if isinstance(node.op, Random) or "workspace" in node.outputs:
             return None
         types = tuple(value.type for value in node.outputs.values())
-        first = seen.setdefault((node.op, node.prop_kind, node.attr, node.epilogue, *node.inputs.items(), types), node)
+        first = seen.setdefault(
+            (node.op, node.prop_kind, node.precision, node.attr, node.epilogue, *node.inputs.items(), types), node
+        )
         return None if first is node else first.outputs
 
     return share
