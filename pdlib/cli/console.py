@@ -10,8 +10,9 @@ _Item = TypeVar("_Item")
 
 
 def show(text: str) -> None:
-    """Print to standard output."""
-    tqdm.write(_printable(text))
+    """Print to standard output, with escapes for what its encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    tqdm.write(_printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def tell(message: object) -> None:

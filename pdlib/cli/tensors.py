@@ -17,7 +17,8 @@ _STRIDES = re.compile(r"-?[0-9]+(?:x-?[0-9]+)*")
 
 def masked(name: str, shape: Shape, mask: int) -> Shape:
     """`shape` with size 1 along the axes whose bits are not in `mask`."""
-    return tuple(size if integer(name, mask) >> axis & 1 else 1 for axis, size in enumerate(shape))
+    integer(f"mask of {name}", mask, 0, 2 ** len(shape) - 1)
+    return tuple(size if mask >> axis & 1 else 1 for axis, size in enumerate(shape))
 
 
 def memory_desc(name: str, shape: Shape, data_type: str, layout: str) -> MemoryDesc:

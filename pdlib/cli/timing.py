@@ -81,7 +81,7 @@ def count_operations(pd: PrimitiveDesc) -> int | None:
         return (2 if pd.is_fwd else 4) * math.prod(shapes["src_layer"][:2]) * weights
     if pd.kind == "matmul":
         return 2 * math.prod(shapes["dst"]) * shapes["src"][-1]
-    if "weights" not in shapes:
+    if "weights" not in shapes or pd.kind == "prelu":
         return None
     batch, _, *positions = shapes["src" if pd.kind == "deconvolution" else "dst"]
     return 2 * batch * math.prod(positions) * math.prod(shapes["weights"])

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -15,6 +16,12 @@ def test_python_m_gives_the_output_and_the_status():
     )
     assert (info.returncode, mistake.returncode) == (0, 2)
     assert pdlib.info().version in info.stdout
+
+
+def test_a_name_survives_an_output_that_cannot_encode_it(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert cli("explain ip ic1oc1ncaf\N{LATIN SMALL LETTER E WITH ACUTE}").status == 0
+    assert sys.stdout.buffer.getvalue().startswith(rb"ic1oc1ncaf\xe9")
 
 
 def test_info_follows_the_thread_count(cli):
@@ -82,6 +89,7 @@ def test_a_problem_that_fails_does_not_stop_the_others(cli):
         ("rnn t3mb2sic4slc6 --pass backward", 4 * 3 * 2 * 10 * 16),
         ("pool ic4ih6kh2sh2 --pass backward", None),
         ("lrn ic8ih4 --pass backward", None),
+        ("prelu 2x8:1x8", None),
         ("bnorm ic8ih4", None),
         ("bnorm ic8ih4 --pass backward", None),
     ],

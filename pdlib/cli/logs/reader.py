@@ -20,7 +20,7 @@ _FIELDS = re.compile(
 )
 _HEADER = {
     "version": re.compile(r"info,oneDNN v([0-9.]+)"),
-    "isa": re.compile(r"info,cpu,isa:(.*\S)"),
+    "isa": re.compile(r"info,cpu,isa:([\w.]+(?:,?\s[\w.]+)*)", re.ASCII),
     "threads": re.compile(r"info,cpu,runtime:\w+,nthr:([0-9]{1,9})"),
 }
 
@@ -63,7 +63,8 @@ class Log:
 
     def _add(self, record: str, origin: str) -> None:
         if not (start := _EXECUTION.match(record)):
-            self.header |= {key: found[1] for key, pattern in _HEADER.items() if (found := pattern.search(record))}
+            text = " ".join(record.split())
+            self.header |= {key: found[1] for key, pattern in _HEADER.items() if (found := pattern.search(text))}
         elif start["component"] not in (None, "primitive"):
             self.other_executions += 1
         elif found := _FIELDS.match(record, start.end()):

@@ -13,8 +13,12 @@ from pdlib.cli.logs.summary import summarize
 
 def report_logs(args: Namespace) -> int:
     """Replay each distinct problem once. The status is 1 if one was refused, or a line could not be read."""
-    if options := problem_options(args):
-        raise pdlib.ArgumentError(f"--{next(iter(options))}: expected a driver with it, as a log fixes its problems")
+    options = [
+        *(f"--{name}" for name in problem_options(args)),
+        *(word for word in args.words if word.startswith("--")),
+    ]
+    if options:
+        raise pdlib.ArgumentError(f"{options[0]}: expected a driver with it, as a log fixes its problems")
     log, is_timed = read_logs(args.words), args.command == "bench"
     _tell_what_is_left_out(log)
     if not (rows := ranked_rows(log)):

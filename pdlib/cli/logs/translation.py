@@ -8,6 +8,7 @@ from pdlib.cli.logs.reader import Line
 from pdlib.cli.options import Case
 from pdlib.cli.source import Word
 from pdlib.desc.checks import one_of
+from pdlib.desc.dtypes import INT8
 from pdlib.desc.tags import ABSTRACT
 from pdlib.errors import ArgumentError, UnimplementedError
 
@@ -48,11 +49,11 @@ def translate(line: Line) -> tuple[Case, list[str]]:
         options["dir"] = _DIRECTIONS[one_of("prop_kind", line.prop_kind, _DIRECTIONS)]
     tensors = _tensors(line, notes)
     try:
-        options |= _rnn_options(tensors) if driver == "rnn" else _tensor_options(driver, tensors)
+        options |= _rnn_options(tensors, notes) if driver == "rnn" else _tensor_options(driver, tensors)
     except KeyError as missing:
         raise ArgumentError(f"expected the tensor {missing.args[0]}, got {line.tensors!r}") from None
     options |= _settings(line, options)
-    return Case(driver, Word(line.problem), options), notes
+    return Case(driver, Word(line.problem), options), list(dict.fromkeys(notes))
 
 
 def _tensors(line: Line, notes: list[str]) -> dict[str, _Tensor]:
@@ -76,7 +77,7 @@ def _layout(kind: str, found: re.Match[str], notes: list[str]) -> str:
         return "any"
     is_private = found["kind"] != "blocked" or found["flags"] not in (None, "0")
     if "wei" in name and (is_private or (kind == "rnn" and is_blocked)):
-        notes.append(f"{name} is left open, as its logged format is private to the logged kernel")
+        notes.append("the weights are left open, as their logged format is private to the logged kernel")
         return "any"
     if is_private:
         raise UnimplementedError(f"{name}: expected a format with a tag, got one private to a kernel, {found[0]}")
@@ -116,7 +117,7 @@ def _tensor_options(driver: str, tensors: dict[str, _Tensor]) -> dict[str, str]:
     return options
 
 
-def _rnn_options(tensors: dict[str, _Tensor]) -> dict[str, str]:
+def _rnn_options(tensors: dict[str, _Tensor], notes: list[str]) -> dict[str, str]:
     source = tensors["src_layer"].data_type
     options = {} if source == "f32" else {"dtype": source}
     options |= {f"dtype={name}": "undef" for name in ("src_iter", "dst_iter") if name not in tensors}
@@ -124,12 +125,15 @@ def _rnn_options(tensors: dict[str, _Tensor]) -> dict[str, str]:
     options |= {
         name: "true" for name, is_set in (present | {"with-projection": "wei_proj" in tensors}).items() if is_set
     }
+    tensors.pop("diff_wei_proj", None)  # oneDNN prints the weights in place of their gradient
     for name, tensor in tensors.items():
-        if name == "diff_wei_proj":  # oneDNN prints the weights in place of their gradient
-            continue
+        if name.startswith("diff_dst") and tensor.data_type != source:
+            notes.append(f"pdlib takes the outputs' gradients in {source}, and its time includes making them f32")
+            tensor = tensor._replace(data_type=source)
+        is_vector = "bias" in name or "peephole" in name
+        implied_type = "f32" if is_vector else "" if source in INT8 else source
         has_one_layout = tensor.layout == "abcd" and "proj" not in name
-        implied = _Tensor("f32" if source == "f32" else "", "abcd" if has_one_layout else "any")
-        options |= _differences(name, tensor, implied)
+        options |= _differences(name, tensor, _Tensor(implied_type, "abcd" if has_one_layout else "any"))
     return options
 
 
