@@ -189,11 +189,19 @@ class FixedArray(_Special):
         return Traced(value_of(self))[key] if is_traced else super().__getitem__(key)
 
 
+def _views_weights(array: Any) -> bool:
+    while isinstance(array, np.ndarray) and not array.flags.writeable:
+        if type(array) is WeightsView:
+            return True
+        array = array.base
+    return False
+
+
 def fixed_copy(array: Array) -> Array:
     """A read-only copy. Plans copy plain arrays, so a change in place would never reach them."""
-    if type(array) is WeightsView and not array.flags.writeable:
+    if _views_weights(array):
         return array
-    copy = array.copy()
+    copy = np.array(array, subok=not isinstance(array, _Special))
     copy.flags.writeable = False
     return copy.view(FixedArray) if type(copy) is np.ndarray else copy
 
@@ -206,7 +214,7 @@ def value_of(operand: Any, name: str = "constant") -> Value:
         return ops.stored(operand)
     if type(operand := size_of(operand)) is Symbolic:
         return ops.extent(operand)  # type: ignore[arg-type]
-    if type(operand) is WeightsView and not operand.flags.writeable and not active().is_snapshot:
+    if _views_weights(operand) and not active().is_snapshot:
         raise untraceable(
             "an array that was taken from a parameter outside `forward` would miss its changes and its gradient. "
             "Keep the parameter and take the view in `forward`, or keep a `.copy()`"
