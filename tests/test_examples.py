@@ -1,4 +1,4 @@
-"""Every example that needs no download runs as a user would run it. tests/torch has the other two."""
+"""Every example that needs no download runs as a user would run it. tests/torch has the others."""
 
 import re
 import subprocess
