@@ -11,6 +11,7 @@ from numpy.random import Generator
 from pdlib.desc.dtypes import Array
 
 PEERS = ("numpy", "torch", "onnxruntime", "openvino")
+OTHER = "other"  # stands for "pdlib" in the names of another checkout's contenders
 
 T = TypeVar("T")
 
@@ -23,6 +24,8 @@ class Settings:
     peers: tuple[str, ...]
     quick: bool
     rounds: int
+    torch_compile: bool = False
+    join: "Callable[[Contenders], Contenders] | None" = None  # sees a case's contenders first, and may add to them
 
     def rng(self) -> Generator:
         """A new generator, so that a case draws the same values whichever others run."""
@@ -41,6 +44,7 @@ class Contender:
     call: Callable[[], Any]
     read: Callable[[Any], Any] = lambda result: result
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
+    turn: Callable[[float], list[float]] | None = None  # for one that takes its own times, in another process
 
 
 @frozen
@@ -51,6 +55,7 @@ class Row:
     unit: str = "s"
     notes: dict[str, float] = field(factory=dict)
     group: str | None = ""  # the rows of one group share their geometric means; None stays out of them
+    flops: float = 0  # of the plain algorithm, so Winograd can pass the CPU's peak
 
 
 # A contender's name starts with its library, as in "torch folded".

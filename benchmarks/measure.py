@@ -19,10 +19,17 @@ class Disagreement(Exception):
 
 
 def compare(
-    settings: Settings, contenders: Contenders, *, turn: float = 0.1, tolerance: float = 1e-4, group: str | None = ""
+    settings: Settings,
+    contenders: Contenders,
+    *,
+    turn: float = 0.1,
+    tolerance: float = 1e-4,
+    group: str | None = "",
+    flops: float = 0,
 ) -> Row:
     """Each contender's median time for a call, from turns of about `turn` seconds."""
-    check_agreement({name: _result(contender) for name, contender in contenders.items()}, tolerance)
+    contenders = settings.join(contenders) if settings.join else contenders
+    check_agreement({name: result_of(contender) for name, contender in contenders.items()}, tolerance)
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     order, running = list(contenders), ""
     for _ in range(settings.rounds):
@@ -30,10 +37,15 @@ def compare(
             if library_of(name) != running:
                 time.sleep(SETTLE)
             running = library_of(name)
-            with contenders[name].context():
-                samples[name] += take_turn(contenders[name].call, turn / 2 if settings.quick else turn)
+            samples[name] += turn_of(contenders[name], turn / 2 if settings.quick else turn)
         order.reverse()  # evens out drift, and saves a pause
-    return Row({name: statistics.median(times) for name, times in samples.items()}, group=group)
+    return Row({name: statistics.median(times) for name, times in samples.items()}, group=group, flops=flops)
+
+
+def turn_of(contender: Contender, seconds: float) -> list[float]:
+    """The times of one turn of a contender."""
+    with contender.context():
+        return contender.turn(seconds) if contender.turn else take_turn(contender.call, seconds)
 
 
 def take_turn(call: Callable[[], object], seconds: float) -> list[float]:
@@ -53,7 +65,8 @@ def relative_error(actual: Array, expected: Array) -> float:
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
 
 
-def _result(contender: Contender) -> list[Array]:
+def result_of(contender: Contender) -> list[Array]:
+    """What is compared of one call."""
     with contender.context():
         return [np.array(leaf, np.float32) for leaf in leaves(contender.read(contender.call()))]
 

@@ -1,8 +1,6 @@
 """One PyTorch function as a contender in PyTorch, ONNX Runtime and OpenVINO, with NumPy arrays in and out."""
 
 import io
-import os
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -11,9 +9,12 @@ from typing import Any
 
 import pdlib
 from benchmarks.case import Contender, Contenders, Settings, leaves
+from benchmarks.files import kept
+from benchmarks.runtimes import onnxruntime_session, openvino_request
 from pdlib.desc.dtypes import Array
 
 Function = Callable[..., Any]
+Build = Callable[[ModuleType], Function]
 
 
 @cache
@@ -26,15 +27,27 @@ def load_torch() -> ModuleType:
     return torch
 
 
-def peers(settings: Settings, build: Callable[[ModuleType], Function], *inputs: Array) -> Contenders:
-    """The chosen peers on the function that `build` makes from the `torch` module."""
-    runtimes = {name: runtime for name, runtime in _RUNTIMES.items() if name in settings.peers}
-    if not runtimes and "torch" not in settings.peers:
-        return {}
-    function = build(load_torch())
-    contenders = {"torch": eager(function, *inputs)} if "torch" in settings.peers else {}
-    model = _export(function, inputs) if runtimes else b""
-    return contenders | {name: runtime(model, inputs) for name, runtime in runtimes.items()}
+def peers(settings: Settings, build: Build, *inputs: Array, keep_as: str = "") -> Contenders:
+    """The chosen peers on the function that `build` makes from the `torch` module. `keep_as` names its ONNX file."""
+    build = cache(build)
+    contenders = _in_torch(settings, build(load_torch()), inputs) if "torch" in settings.peers else {}
+    if runtimes := [name for name in _RUNTIMES if name in settings.peers]:
+        model = exported(settings, keep_as, build, inputs) if keep_as else export(build(load_torch()), inputs)
+        contenders |= {name: _RUNTIMES[name](model, inputs) for name in runtimes}
+    return contenders
+
+
+def _in_torch(settings: Settings, function: Function, inputs: Sequence[Array]) -> Contenders:
+    from benchmarks.torch_networks import channels_last, tuned
+
+    torch, contenders = load_torch(), {"torch": eager(function, *inputs)}
+    if isinstance(function, torch.nn.Module) and any(weight.ndim == 4 for weight in function.parameters()):
+        function = model = tuned(function)
+        contenders["torch folded"] = eager(lambda x: model(channels_last(x)), *inputs)
+    if settings.torch_compile:
+        torch.compiler.reset()
+        contenders["torch compiled"] = eager(torch.compile(function, options={"freezing": True}), *inputs)
+    return contenders
 
 
 def eager(function: Function, *inputs: Array) -> Contender:
@@ -49,38 +62,33 @@ def eager(function: Function, *inputs: Array) -> Contender:
     return Contender(call, context=torch.inference_mode)
 
 
-def _export(function: Function, inputs: Sequence[Array]) -> bytes:
+def export(function: Function, inputs: Sequence[Array], **options: Any) -> bytes:
+    """`function` as an ONNX model."""
     torch, file = load_torch(), io.BytesIO()
     module = torch.nn.Module()
     module.function, module.forward = function, lambda *tensors: tuple(leaves(function(*tensors)))
+    tensors = tuple(torch.tensor(array) for array in inputs)
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module.eval(), tuple(map(torch.from_numpy, inputs)), file, dynamo=False, opset_version=17)
+        torch.onnx.export(module.eval(), tensors, file, dynamo=False, opset_version=17, **options)
     return file.getvalue()
 
 
-def _onnxruntime(model: bytes, inputs: Sequence[Array]) -> Contender:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
+def exported(settings: Settings, name: str, build: Build, inputs: Sequence[Array]) -> str:
+    """The path of an ONNX file that is kept between runs. `name` and the seed must fix its weights and shapes."""
+    return kept(f"{name}-{settings.seed}.onnx", lambda path: path.write_bytes(export(build(load_torch()), inputs)))
 
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = pdlib.get_num_threads(), 3
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+def onnxruntime_contender(model: bytes | str, inputs: Sequence[Array]) -> Contender:
+    """An ONNX model, or the one at a path, in ONNX Runtime."""
+    session = onnxruntime_session(model, pdlib.get_num_threads())
     feed = {entry.name: array for entry, array in zip(session.get_inputs(), inputs, strict=True)}
     return Contender(partial(session.run, [entry.name for entry in session.get_outputs()], feed))
 
 
-def _openvino(model: bytes, inputs: Sequence[Array]) -> Contender:
-    # Importing the model converter sends telemetry. OpenVINO does without it if that import fails.
-    sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    import openvino
-
-    core, threads = openvino.Core(), pdlib.get_num_threads()
-    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    # Without this it runs one thread on each physical core, whatever the count.
-    config["ENABLE_HYPER_THREADING"] = True
-    request = core.compile_model(core.read_model(model), "CPU", config).create_infer_request()
+def openvino_contender(model: bytes | str, inputs: Sequence[Array]) -> Contender:
+    """An ONNX model, or the one at a path, in OpenVINO."""
+    request = openvino_request(model, pdlib.get_num_threads())
     return Contender(partial(request.infer, list(inputs), share_inputs=True), lambda result: result.to_tuple())
 
 
-_RUNTIMES = {"onnxruntime": _onnxruntime, "openvino": _openvino}
+_RUNTIMES = {"onnxruntime": onnxruntime_contender, "openvino": openvino_contender}

@@ -10,8 +10,13 @@ import numpy as np
 import pdlib
 from benchmarks.case import Contender
 from benchmarks.measure import take_turn
-from pdlib.cpu.runtime.state import runtime
-from pdlib.cpu.runtime.threads import creating, using_threads
+
+try:
+    from pdlib.cpu.runtime.state import runtime
+    from pdlib.cpu.runtime.threads import creating, using_threads
+except ModuleNotFoundError:  # under `--against` an earlier release
+    from pdlib.cpu.runtime import runtime
+    from pdlib.cpu.threads import creating, using_threads
 
 Values = Mapping[str, Any]
 

@@ -77,3 +77,27 @@ def resnet_peak(library: str, checkpoint: str, batch: int, threads: int) -> tupl
         with torch.inference_mode():
             logits = [resnet18(weights, torch.from_numpy(images)) for _ in range(3)]
     return resident_bytes(), logits[-1][0].tolist()
+
+
+def first_call(name: str, file: str, input_file: str, threads: int) -> tuple[dict[str, float], list[float]]:
+    """The time of each stage up to a network's first result, and its start. The file's type picks the library."""
+    import numpy as np
+
+    x, start = np.load(input_file), time.perf_counter()
+    if file.endswith(".safetensors"):
+        from safetensors.numpy import load_file
+
+        from benchmarks.networks import NETWORKS
+        from pdlib import nn
+
+        imported, model = time.perf_counter(), NETWORKS[name].build(nn)
+        model.load_state_dict(load_file(file))
+        loaded, result = time.perf_counter(), model(x)
+    else:
+        from benchmarks.runtimes import load_openvino, openvino_request
+
+        load_openvino()
+        imported, request = time.perf_counter(), openvino_request(file, threads)
+        loaded, result = time.perf_counter(), request.infer([x])[0]
+    stages = {"import": imported - start, "load": loaded - imported, "call": time.perf_counter() - loaded}
+    return stages, result.ravel()[:1000].tolist()

@@ -1,21 +1,23 @@
 """Results as text. A ratio above 1 is a win for pdlib."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import geometric_mean
 
-from benchmarks.case import PEERS, Row, library_of
+from benchmarks.case import OTHER, PEERS, Row, library_of
 
 FASTEST = "the best peer"
 
 
 def line(name: str, row: Row) -> str:
-    """One case: each value, with its ratio to the first."""
+    """One case: each value, with its ratio to the first, or for another checkout to its counterpart in this one."""
     (first, base), *others = row.values.items()
     cells = [f"{first} {_amount(base, row.unit):>9}"]
     for contender, value in others:
-        loss = " LOSS" if value < base and library_of(contender) in PEERS else ""
-        cells.append(f"{contender} {_amount(value, row.unit):>9} {value / base:5.2f}x{loss}")
+        ratio = value / (row.values[_counterpart(contender)] if library_of(contender) == OTHER else base)
+        loss = " LOSS" if ratio < 1 and library_of(contender) in (*PEERS, OTHER) else ""
+        cells.append(f"{contender} {_amount(value, row.unit):>9} {_rounded_down(ratio):5.2f}x{loss}")
     cells += (f"{note} {value:.4g}" for note, value in row.notes.items())
     return f"  {name:<38} {' | '.join(cells)}"
 
@@ -23,11 +25,13 @@ def line(name: str, row: Row) -> str:
 def ratios(row: Row) -> Iterator[tuple[str, str, float]]:
     """Each pdlib contender against each peer and against the best of them, and the first against the other ones."""
     peers = {name: value for name, value in row.values.items() if library_of(name) in PEERS}
-    ours = {name: value for name, value in row.values.items() if name not in peers}
+    ours = {name: value for name, value in row.values.items() if library_of(name) not in (*PEERS, OTHER)}
+    for name in (name for name in row.values if library_of(name) == OTHER):
+        yield _counterpart(name), name, row.values[name] / ours[_counterpart(name)]
     if len(peers) > 1:
         peers[FASTEST] = min(peers.values())
     for index, (subject, base) in enumerate(ours.items()):
-        for rival, value in (peers if index else row.values | peers).items():
+        for rival, value in (peers if index else ours | peers).items():
             if rival != subject:
                 yield subject, rival, value / base
 
@@ -40,7 +44,16 @@ def summary(rows: Iterable[Row]) -> Iterator[str]:
             found[f"{row.group}{row.group and ': '}{subject} against {rival}"].append(ratio)
     for title, values in found.items():
         losses = f"behind in {sum(value < 1 for value in values)} of {len(values)}"
-        yield f"  = {title:<50} {geometric_mean(values):5.2f}x  (worst {min(values):.2f}x, {losses})"
+        mean, worst = _rounded_down(geometric_mean(values)), _rounded_down(min(values))
+        yield f"  = {title:<50} {mean:5.2f}x  (worst {worst:.2f}x, {losses})"
+
+
+def _counterpart(name: str) -> str:
+    return name.replace(OTHER, "pdlib", 1)
+
+
+def _rounded_down(ratio: float) -> float:
+    return math.floor(100 * ratio) / 100
 
 
 def _amount(value: float, unit: str) -> str:

@@ -32,5 +32,5 @@ def _run(settings: Settings, batch: int, channels: int, side: int) -> Row:
     model, x = layers(nn), normal(rng, batch, channels, side, side)
     build = partial(twin, layers, draw_weights(model, rng))
     contenders = {"pdlib": Contender(partial(model, x)), "pdlib direct": Contender(partial(direct(model), x))}
-    row = compare(settings, contenders | peers(settings, build, x), turn=0.12)
+    row = compare(settings, contenders | peers(settings, build, x), turn=0.12, flops=4 * 18 * x.size * channels)
     return evolve(row, notes={"us to meet": meeting_time()})

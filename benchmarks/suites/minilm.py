@@ -29,4 +29,10 @@ def _run(settings: Settings, batch: int, length: int) -> Row:
         return partial(minilm, tensors(torch, weights))
 
     contenders = {"pdlib": Contender(partial(model, ids, mask))}
-    return compare(settings, contenders | peers(settings, in_torch, ids, mask), turn=0.25)
+    flops = 6 * batch * length * (24 * 384**2 + 4 * length * 384)
+    return compare(
+        settings,
+        contenders | peers(settings, in_torch, ids, mask, keep_as=f"minilm-{batch}-{length}"),
+        turn=0.25,
+        flops=flops,
+    )

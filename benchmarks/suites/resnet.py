@@ -12,6 +12,8 @@ from benchmarks.peers import Function, eager, load_torch, peers
 from benchmarks.primitives import meeting_time
 from examples.models.resnet import ResNet18
 
+FLOPS_A_PIXEL = 3.63e9 / 224**2
+
 
 def cases(settings: Settings) -> Cases:
     shapes = settings.shapes([(1, 224), (16, 224)], lambda rng: rng.integers((2, 160), (7, 289)).tolist(), fresh=1)
@@ -34,5 +36,10 @@ def _run(settings: Settings, batch: int, side: int) -> Row:
 
         tuned = folded(tensors(load_torch(), weights))
         contenders["torch folded"] = eager(lambda x: resnet18(tuned, channels_last(x)), x)
-    row = compare(settings, contenders | peers(settings, plain, x), turn=0.3)
+    row = compare(
+        settings,
+        contenders | peers(settings, plain, x, keep_as=f"resnet18-{batch}-{side}"),
+        turn=0.3,
+        flops=FLOPS_A_PIXEL * batch * side**2,
+    )
     return evolve(row, notes={"us to meet": meeting_time()})

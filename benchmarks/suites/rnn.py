@@ -19,7 +19,9 @@ from pdlib.desc.dtypes import Array
 
 Problem = tuple[str, int, int, int]  # the layer, steps, batch, channels
 
-SHAPES = [(cell, *sizes) for cell in ("LSTM", "GRU") for sizes in ((1, 1, 128), (50, 1, 256), (50, 32, 256))]
+SHAPES = [
+    (cell, *sizes) for cell in ("LSTM", "GRU") for sizes in ((1, 1, 128), (50, 1, 64), (50, 1, 256), (50, 32, 256))
+]
 
 
 def _draw(rng: Generator) -> Problem:
@@ -60,4 +62,6 @@ def _run(settings: Settings, cell: str, steps: int, batch: int, size: int) -> Ro
         "pdlib": Contender(partial(layer, x, tuple(state) if cell == "LSTM" else state[0])),
         "pdlib bind": Contender(step.call, lambda _: [np.reshape(y, (-1, batch, size)) for y in step.read(None)]),
     }
-    return compare(settings, contenders | peers(settings, in_torch, *inputs), turn=0.08)
+    contenders |= peers(settings, in_torch, *inputs)
+    group = "batch 1, up to 256 units" if batch == 1 and size <= 256 else "larger"
+    return compare(settings, contenders, turn=0.08, group=group, flops=4 * (4 if cell == "LSTM" else 3) * x.size * size)
