@@ -9,6 +9,7 @@ from attrs import frozen
 
 from pdlib.cpu.adapters.empty import empty_kernel
 from pdlib.cpu.adapters.entries import AFTER_ONEDNN, BEFORE_ONEDNN
+from pdlib.cpu.adapters.int8_epilogues import int8_epilogue_kernel
 from pdlib.cpu.entry import PROP_KINDS, Implementation, Offer
 from pdlib.cpu.generated import indexing, pooling
 from pdlib.cpu.generated.attention.kernel import attention_kernel
@@ -58,6 +59,7 @@ IMPLEMENTATIONS = [
     _generated("gather", indexing.gather_kernel, "gather"),
     _generated("scatter", indexing.scatter_kernel, "scatter"),
     _generated("running_sum", indexing.running_sum_kernel, "running_sum"),
+    Implementation("int8", int8_epilogue_kernel, ["inner_product", "convolution"], dtypes=["u8"], takes_epilogue=True),
     *AFTER_ONEDNN,
     Implementation("numpy", reference_kernel),
 ]

@@ -1,6 +1,8 @@
 """Rewrites the products of a fused graph to int8: u8 sources, s8 weights with a scale for each output channel."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +12,20 @@ from pdlib.cpu.engine import fastest
 from pdlib.cpu.onednn import faults
 from pdlib.desc.array_ops import terms
 from pdlib.desc.array_ops.checks import RefuseNan
+from pdlib.desc.array_ops.epilogue import Epilogue
 from pdlib.desc.attr import Attr
 from pdlib.desc.dtypes import Array
+from pdlib.desc.kinds.pooling import Pooling
 from pdlib.desc.kinds.product import Product
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError, UnimplementedError
 from pdlib.graph import ops
 from pdlib.graph.constants import Stored, derived, leaves
-from pdlib.graph.node import Node, Value
-from pdlib.graph.rewriter import Replacement, Uses, rewrite
+from pdlib.graph.node import Node, Value, ordered
+from pdlib.graph.rewriter import use_counts, with_inputs
 from pdlib.graph.sizes import hint
-from pdlib.graph.trace import Ranges
+from pdlib.graph.trace import Ranges, active
 
 
 class Grid(NamedTuple):
@@ -74,19 +78,81 @@ def weights_of(node: Node) -> Stored | None:
 
 
 def to_int8(roots: Sequence[Value], ranges: Ranges) -> list[Value]:
-    """The graph with each product in int8 whose weights are in `ranges`."""
+    """The graph with each product in int8 whose weights are in `ranges`. Between two of them, values stay u8."""
+    if not ranges:
+        return list(roots)
+    nodes, trace = ordered(roots), active()
+    asked = {node: Grid.over(*ranges[key]) for node in nodes if (key := weights_of(node)) and key in ranges}
+    products = {node: found for node, grid in asked.items() if (found := _rounding(node, grid))}
+    narrow, new = _made_as_u8(nodes, roots, products), dict[Value, Value]()
+    quantised = cache(_quantised)
+    for old in nodes:
+        node, trace.label = with_inputs(old, new), old.label
+        if old in products:
+            source = node.inputs["src"]
+            source = source if old.inputs["src"] in narrow else quantised(source, products[old].source)
+            node = _int8_product(node, source, products[old]).but(epilogue=_epilogue(old, narrow))
+        elif old in asked:
+            node = node.but("stays f32: it has no fast int8 kernel")
+        if old.output in narrow:
+            node = node.but(types={"dst": (old.output.shape, "u8")})
+        if node is not old:
+            new |= zip(old.outputs.values(), node.outputs.values(), strict=True)
+    return [new.get(root, root) for root in roots]
 
-    def quantise(node: Node, uses: Uses) -> Replacement:
-        key = weights_of(node)
-        if key is None or key not in ranges:
-            return None
-        rounding = _Weights(node.inputs["weights"].ndim - node.inputs["src"].ndim + 1, 127, Grid.over(*ranges[key]))
-        largest = _largest_code(_int8_product(node, rounding))
-        if not largest:
-            return node.but("stays f32: it has no fast int8 kernel").outputs
-        return _int8_product(node, evolve(rounding, largest=largest)).outputs
 
-    return rewrite(roots, quantise) if ranges else list(roots)
+def _made_as_u8(nodes: Sequence[Node], roots: Sequence[Value], products: Mapping[Node, _Weights]) -> dict[Value, Grid]:
+    """The values that are written as u8 in the first place, because only int8 products read them."""
+    uses, sources = use_counts(nodes, roots), {node.inputs["src"] for node in products}
+    readers: dict[Value, list[Grid | None]] = defaultdict(list)  # an epilogue takes any grid
+    for node, rounding in products.items():
+        readers[node.inputs["src"]].append(rounding.source)
+        for operand in _operands(node):
+            readers[operand].append(None)
+
+    def makers(value: Value) -> list[Value]:
+        node = value.node
+        if node in products:
+            # u8 would hide a NaN from an operand that nothing else checks.
+            is_safe = all(operand in sources or operand.node in products for operand in _operands(node))
+            return [value] if is_safe else []
+        # Rounding keeps the order of values, so it may come before a maximum.
+        if isinstance(node.op, Pooling) and node.op.algorithm == "max" and uses[node.inputs["src"]] == 1:
+            return [*before, value] if (before := makers(node.inputs["src"])) else []
+        return []
+
+    narrow: dict[Value, Grid] = {}
+    for value, wanted in readers.items():
+        grids = [grid for grid in set(wanted) if grid]
+        if len(wanted) == uses[value] and len(grids) == 1 and not grids[0].zero:
+            narrow |= dict.fromkeys(makers(value), grids[0])
+    return narrow
+
+
+def _operands(node: Node) -> list[Value]:
+    return [node.inputs[name] for name in node.epilogue.operands] if node.epilogue else []
+
+
+def _epilogue(node: Node, narrow: Mapping[Value, Grid]) -> Epilogue | None:
+    """The node's epilogue, for the operands and the result that are u8. A store rounds and clamps by itself."""
+    epilogue = node.epilogue or Epilogue(terms.source(0))
+    sources = {0: terms.source(0)}
+    for position, value in enumerate(_operands(node), 1):
+        sources[position] = terms.source(position, value.data_type)
+        if value in narrow:
+            sources[position] = terms.cast(terms.source(position, "u8"), "f32") * narrow[value].scale
+    (term,) = terms.substituted([epilogue.term], sources)
+    if node.output in narrow:
+        term = (term.arguments[0] if term.function == "relu" else term) * (1 / narrow[node.output].scale)
+    return None if term is terms.source(0) else evolve(epilogue, term=term)
+
+
+def _rounding(node: Node, grid: Grid) -> _Weights | None:
+    """How to round the node's weights, or None if it has no fast int8 kernel."""
+    source = node.inputs["src"]
+    rounding = _Weights(node.inputs["weights"].ndim - source.ndim + 1, 127, grid)
+    largest = _largest_code(_int8_product(node, ops.new_input(source.shape, "u8"), rounding))
+    return evolve(rounding, largest=largest) if largest else None
 
 
 def _largest_code(node: Node) -> int:
@@ -105,12 +171,12 @@ def _largest_code(node: Node) -> int:
     return 0 if kernel.is_slow else 63 if faults.int8_weights_check(request, kernel.name) else 127
 
 
-def _int8_product(node: Node, rounding: _Weights) -> Node:
+def _int8_product(node: Node, source: Value, rounding: _Weights) -> Node:
     weights, op, channels = node.inputs["weights"], node.op, node.output.shape[1:2]
     assert weights.source is not None and isinstance(op, Product)
     inputs = {
         **node.inputs,
-        "src": _quantised(node.inputs["src"], rounding.source),
+        "src": source,
         "weights": ops.from_source(derived(rounding.codes, weights.source), weights.shape, "s8"),
         "weights_scale": ops.from_source(derived(rounding.scales, weights.source), channels),
     }
