@@ -42,7 +42,7 @@ class CacheInfo(NamedTuple):
     built: int
 
 
-class Entry:
+class CachedPlan:
     """An instance in a cache. While `check` is None or gives True, what its trace read has not changed."""
 
     __slots__ = ("__weakref__", "check", "home", "key", "last_use", "nbytes", "run")
@@ -52,11 +52,11 @@ class Entry:
         self.run, self.check = instance.run, instance.template.recording.watch.check
 
 
-class PlanCache(dict[Hashable, Entry]):
+class PlanCache(dict[Hashable, CachedPlan]):
     """One owner's plans. They go when the owner does, and all owners share one limit."""
 
     max_size, built = 256, 0
-    _entries: dict[int, weakref.ref[Entry]] = {}
+    _entries: dict[int, weakref.ref[CachedPlan]] = {}
     _generation = 0  # of the implementation list
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class PlanCache(dict[Hashable, Entry]):
 
     def find(
         self, key: Hashable, form: Hashable, arrays: list[Array], tracer: Tracer, variant: Hashable = None
-    ) -> Entry:
+    ) -> CachedPlan:
         """The entry for `key`, which is built if need be, and only once however many threads ask."""
         if self._process != os.getpid():  # the thread that held the lock did not come along
             self._lock, self._process = threading.RLock(), os.getpid()
@@ -77,7 +77,9 @@ class PlanCache(dict[Hashable, Entry]):
         entry.last_use = tick()
         return entry
 
-    def _build(self, key: Hashable, form: Hashable, arrays: list[Array], tracer: Tracer, variant: Hashable) -> Entry:
+    def _build(
+        self, key: Hashable, form: Hashable, arrays: list[Array], tracer: Tracer, variant: Hashable
+    ) -> CachedPlan:
         generation, family = PlanCache._generation, (without_sizes(form), variant, get_num_threads())
         sizes = [size for array in arrays for size in array.shape]
         template, variables, nbytes = *self._known_template(family, sizes), 0
@@ -92,7 +94,7 @@ class PlanCache(dict[Hashable, Entry]):
             }
             self._templates.setdefault(family, []).append(weakref.ref(template))
         instance = template.instance(Sizes(variables))
-        entry = self[key] = Entry(self, key, instance, nbytes + instance.nbytes)
+        entry = self[key] = CachedPlan(self, key, instance, nbytes + instance.nbytes)
         PlanCache._entries[id(entry)] = weakref.ref(entry, partial(PlanCache._entries.pop, id(entry)))
         PlanCache.built += 1
         if template.recording.watch.is_stale or generation != PlanCache._generation:
@@ -123,7 +125,7 @@ def _clear(reference: weakref.ref[PlanCache]) -> None:
         cache.clear()
 
 
-def _live_entries() -> list[Entry]:
+def _live_entries() -> list[CachedPlan]:
     # A copy, made in one step, because other threads may be adding entries.
     return [entry for reference in list(PlanCache._entries.values()) if (entry := reference()) is not None]
 

@@ -39,7 +39,7 @@ class Storage:
     base: Hashable = ARENA
 
 
-class Placed(NamedTuple):
+class Location(NamedTuple):
     """A tensor that lies `offset` bytes into a storage."""
 
     layout: Layout
@@ -53,13 +53,13 @@ class Call:
 
     label: str
     task: Task | None
-    places: Mapping[str, Placed]
+    places: Mapping[str, Location]
     notes: tuple[str, ...] = ()
     is_copy: bool = False
 
 
-def _fresh(layout: Layout, base: Hashable = ARENA) -> Placed:
-    return Placed(layout, Storage(layout.nbytes, base))
+def _fresh(layout: Layout, base: Hashable = ARENA) -> Location:
+    return Location(layout, Storage(layout.nbytes, base))
 
 
 class Lowering:
@@ -70,7 +70,7 @@ class Lowering:
 
     def __init__(self, wanted: Mapping[Value, Order], plain: Container[Stored]) -> None:
         self.calls: list[Call] = []
-        self.copies: dict[Value, list[Placed]] = {}
+        self.copies: dict[Value, list[Location]] = {}
         self.extents: list[int] = []
         self._wanted, self._plain = wanted, plain
         self._tasks: dict[Task, Task] = {}
@@ -79,7 +79,7 @@ class Lowering:
         """`value` is a C-contiguous array of the call."""
         self.copies[value] = [_fresh(Layout.dense(*value.type), position)]
 
-    def deliver(self, value: Value, position: int) -> Placed:
+    def deliver(self, value: Value, position: int) -> Location:
         """Make `value` end up in an array of the call, written there directly if possible."""
         order = c_order(value.ndim)
         placed = self._in_order(value, order, "the result")
@@ -103,7 +103,7 @@ class Lowering:
             elif isinstance(op, Op):
                 self._add_call(node, op)
 
-    def copy(self, placed: Placed, order: Order, reason: str) -> Placed:
+    def copy(self, placed: Location, order: Order, reason: str) -> Location:
         """Add a copy of `placed` into fresh storage."""
         layout = placed.layout
         places = {"src_0": placed, "dst_0": _fresh(Layout.dense(layout.shape, layout.data_type, order))}
@@ -113,20 +113,20 @@ class Lowering:
         self.calls.append(Call("", task, places, (reason,), is_copy=True))
         return places["dst_0"]
 
-    def _in_order(self, value: Value, order: Order, user: str) -> Placed:
+    def _in_order(self, value: Value, order: Order, user: str) -> Location:
         copies = self.copies[value]
         if not (found := next((placed for placed in copies if placed.layout.is_dense_in(order)), None)):
             copies.append(found := self.copy(copies[0], order, f"{user} wants this layout"))
         return found._replace(layout=Layout.dense(*value.type, order))
 
-    def _view(self, op: View, value: Value, result: Value) -> Placed:
+    def _view(self, op: View, value: Value, result: Value) -> Location:
         placed = self.copies[value][0]
         match op:
             case Transpose(axes):
                 return placed._replace(layout=placed.layout.transposed(axes))
             case Slice():
                 layout, offset = placed.layout.sliced(op, result.shape)
-                return Placed(layout, placed.storage, placed.offset + offset)
+                return Location(layout, placed.storage, placed.offset + offset)
             case Reshape():
                 if reshaped := placed.layout.reshaped(result.shape):
                     return placed._replace(layout=reshaped)
@@ -136,7 +136,7 @@ class Lowering:
         return placed
 
     def _add_call(self, node: Node, op: Op) -> None:
-        user, places = f"{node.label} ({op.kind})" if node.label else op.kind, dict[str, Placed]()
+        user, places = f"{node.label} ({op.kind})" if node.label else op.kind, dict[str, Location]()
         for name, value in node.inputs.items():
             places[name] = self.copies[value][0]
             if name != "workspace" and (order := orders.input_order(node, name, places[name].layout)) is not None:
@@ -160,7 +160,7 @@ class Lowering:
         self.copies |= {value: [places[name]] for name, value in node.outputs.items()}
         self.calls.append(Call(node.label, task, places, node.notes))
 
-    def _forward_task(self, node: Node, op: Op, places: Mapping[str, Placed]) -> Task | None:
+    def _forward_task(self, node: Node, op: Op, places: Mapping[str, Location]) -> Task | None:
         """What a backward pass takes its hint from: the task that wrote its workspace, or else one like it."""
         if node.forward is None:
             return None
@@ -178,5 +178,5 @@ class Lowering:
         return self._tasks.setdefault(task, task)
 
 
-def _layouts(places: Mapping[str, Placed]) -> tuple[tuple[str, Layout], ...]:
+def _layouts(places: Mapping[str, Location]) -> tuple[tuple[str, Layout], ...]:
     return tuple((name, placed.layout) for name, placed in places.items() if name != "workspace")

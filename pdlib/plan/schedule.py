@@ -18,7 +18,7 @@ from pdlib.graph.polynomials import value_of
 from pdlib.graph.sizes import Symbolic
 from pdlib.plan.arena import Arena, shared_arena
 from pdlib.plan.executable import Executable
-from pdlib.plan.lowering import ARENA, SIZES, TAPE, Held, Lowering, Placed
+from pdlib.plan.lowering import ARENA, SIZES, TAPE, Held, Location, Lowering
 from pdlib.plan.task import Routine, Task, Tuner
 from pdlib.plan.weights import Constants, Packed
 
@@ -96,7 +96,7 @@ class Schedule:
         self._words = np.array([*words, *END], np.int64)
         self._holes, self._fillings = np.array(list(holes), np.intp), np.array(list(holes.values()), np.intp)
 
-    def _where(self, placed: Placed) -> tuple[Hashable, int, int]:
+    def _where(self, placed: Location) -> tuple[Hashable, int, int]:
         base = placed.storage.base
         return (
             (base, self._arenas[base].slot_of[placed.storage], placed.offset)

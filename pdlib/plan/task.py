@@ -9,7 +9,7 @@ from typing import Any
 from attrs import field, frozen
 
 from pdlib.cpu.engine import fastest
-from pdlib.cpu.generated.interpreter import Table, linked
+from pdlib.cpu.generated.interpreter import LinkedProgram, linked
 from pdlib.cpu.kernel import Kernel, with_pinned_layouts
 from pdlib.cpu.runtime.program import Buffer, GeneratedCall, PrimitiveCall, Program, Ref, Runner
 from pdlib.desc.array_ops.epilogue import Epilogue
@@ -42,7 +42,7 @@ class Routine:
         self.primitives = sum(type(call) is PrimitiveCall for call in self._program.calls)
 
     @cached_property
-    def table(self) -> Table | None:
+    def table(self) -> LinkedProgram | None:
         """Its calls for the interpreter, or None if it needs Python."""
         return linked(self._program, self._buffers)
 

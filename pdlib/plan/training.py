@@ -22,7 +22,7 @@ from pdlib.graph.trace import tracing
 from pdlib.plan import pipeline
 from pdlib.plan.arena import Arena
 from pdlib.plan.executable import Executable
-from pdlib.plan.lowering import ARENA, TAPE, Call, Held, Lowering, Placed, Storage
+from pdlib.plan.lowering import ARENA, TAPE, Call, Held, Location, Lowering, Storage
 from pdlib.plan.orders import wanted_orders
 from pdlib.plan.schedule import Schedule, Sizes
 from pdlib.plan.template import OutputTypes
@@ -117,7 +117,7 @@ class TrainingTemplate:
         return TrainingInstance(self, sizes)
 
 
-def _kept(lowering: Lowering, value: Value) -> Placed:
+def _kept(lowering: Lowering, value: Value) -> Location:
     """Where the backward pass finds `value`. The caller may change an input before then, so that is copied."""
     copies = lowering.copies[value]
     own = (placed for placed in copies if placed.storage.base in (ARENA, TAPE) or isinstance(placed.storage.base, Held))

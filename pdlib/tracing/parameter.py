@@ -55,7 +55,10 @@ class Parameter(Stored, Opaque, NDArrayOperatorsMixin):
     @property
     def array(self) -> Any:
         """The values, read-only. Inside a trace, a traced array that follows them."""
-        return self.state.array.view(WeightsView) if current.get() is None else Traced(ops.stored(self))
+        if current.get() is not None:
+            return Traced(ops.stored(self))
+        # A view of a view, so that the mark stays among the bases of even a plain array that is taken from it.
+        return self.state.array.view(WeightsView).view()
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -75,7 +75,7 @@ def _execute_primitive(launch: Launch) -> None:
         launch.fail()
 
 
-class Table:
+class LinkedProgram:
     """A program's calls as a table, which holds what it points at."""
 
     __slots__ = ("_entries", "_held", "address")
@@ -84,7 +84,7 @@ class Table:
         self._entries, self._held, self.address = entries, held, address_of(entries)
 
 
-def linked(program: Program, places: Sequence[Buffer]) -> Table | None:
+def linked(program: Program, places: Sequence[Buffer]) -> LinkedProgram | None:
     """The table of a program whose `places` come in the slots from `FIRST_PLACE` on, or None if it needs Python."""
     slots = {buffer: slot for slot, buffer in enumerate([program.scratch_buffer, *places], SCRATCH)}
     entries, codes = list[int](), []
@@ -99,7 +99,7 @@ def linked(program: Program, places: Sequence[Buffer]) -> Table | None:
         entries += code.address, len(words)
         for word in words:
             entries += _slot_and_offset(word, slots) if isinstance(word, Ref) else (ZERO, word)
-    return Table(np.array([*entries, *END], np.int64), (program, codes))
+    return LinkedProgram(np.array([*entries, *END], np.int64), (program, codes))
 
 
 def _primitive_words(call: PrimitiveCall) -> list[Ref | int]:
