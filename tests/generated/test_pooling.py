@@ -108,16 +108,20 @@ def test_windows_of_hundreds_of_taps(rng, algorithm, kernel):
     check_both_passes(rng, pooling(src.shape, algorithm, kernel, 2), src, threads=2)
 
 
-@pytest.mark.parametrize("width", [2048, 2049])
-def test_an_average_of_millions_keeps_its_digits(width):
-    src = np.full((1, 1, 2048, width), 0.7, np.float32)
-    assert_close(infer(pooling(src.shape, "avg_exclude_padding", 2048), src).ravel(), [0.7] * (width - 2047), 3e-7)
+def test_an_average_of_millions_keeps_its_digits():
+    src = np.full((1, 1, 2048, 2049), 0.7, np.float32)
+    assert_close(infer(pooling(src.shape, "avg_exclude_padding", 2048), src).ravel(), [0.7, 0.7], 3e-7)
 
 
-@pytest.mark.parametrize("channels", [3, 20])
+def test_the_mean_of_a_thin_image_is_left_to_a_reduction(rng):
+    src = normal(rng, 2, 3, 5, 6)
+    with pytest.raises(pdlib.UnimplementedError, match="as a reduction"):
+        infer(pooling(src.shape, "avg_include_padding", (5, 6)), src)
+
+
 @pytest.mark.parametrize("layout", [MemoryDesc, with_gaps])
-def test_the_mean_of_a_whole_image(rng, channels, layout):
-    src = normal(rng, 2, channels, 5, 6)
+def test_the_mean_of_a_whole_image(rng, layout):
+    src = normal(rng, 2, 20, 5, 6)
     check_both_passes(rng, pooling(src.shape, "avg_include_padding", (5, 6)), src, layout=layout)
 
 

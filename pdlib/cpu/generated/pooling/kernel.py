@@ -8,12 +8,10 @@ import numpy as np
 
 from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.generated.pooling.passes import Variant, backward, forward
-from pdlib.cpu.kernel import Kernel, Places, inference_kernel
+from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.opaque import workspace_md
 from pdlib.cpu.runtime.program import Program
 from pdlib.cpu.runtime.threads import threads_for_work
-from pdlib.desc.array_ops.expression import Expression
-from pdlib.desc.array_ops.terms import call, source
 from pdlib.desc.dtypes import DTYPES, INT8, ITEMSIZES
 from pdlib.desc.kinds.pooling import Pooling
 from pdlib.desc.memory_desc import MemoryDesc
@@ -33,7 +31,7 @@ def pooling_kernel(request: Request) -> Kernel:
     op, names = cast(Pooling, request.op), ("src", "dst") if request.is_fwd else ("diff_src", "diff_dst")
     _check(request, op)
     if request.is_fwd and _is_mean_of_thin_image(op, request.mds["src"]):
-        return _mean_kernel(request)
+        raise UnimplementedError("the mean of a whole image of few channels is faster as a reduction")
     variant = _variant(op, request.data_type, request.prop_kind != "forward_inference")
     src, dst = (_channels_innermost(request.mds[name]) for name in names)
     mds = {names[0]: src, names[1]: dst}
@@ -64,16 +62,6 @@ def _check(request: Request, op: Pooling) -> None:
 def _is_mean_of_thin_image(op: Pooling, src: MemoryDesc) -> bool:
     is_whole = op.window.kernel == src.shape[2:] and not any(op.window.before + op.window.after)
     return op.algorithm != "max" and is_whole and max(op.window.dilations) == 1 and src.shape[1] < FEWEST_CHANNELS
-
-
-def _mean_kernel(request: Request) -> Kernel:
-    src, dst = (md if md.is_plain else md.plain() for md in (request.mds["src"], request.mds["dst"]))
-    mean = inference_kernel(Expression(1, (call("mean", source(0)),), tuple(range(2, src.ndim))), src_0=src, dst_0=dst)
-
-    def emit(program: Program, at: Places) -> None:
-        program.add(mean, {"src_0": at["src"], "dst_0": at["dst"]})
-
-    return Kernel(f"{NAME}+mean", {"src": src, "dst": dst}, emit)
 
 
 @lru_cache(maxsize=256)
