@@ -1,8 +1,10 @@
 """Seeded fuzzing: every outcome must be the right value or a pdlib error.
 
-`python -m tests.core.fuzz FIRST COUNT [KIND ...]` runs seeds in child processes under a cap on memory and time, and
+`python -m tests.core.fuzz FIRST COUNT [WORD ...]` runs seeds in child processes under a cap on memory and time, and
 prints each failure. A result is right if it equals NumPy's (inner product, reorder and post-ops) or else the result
 with open formats and contiguous arrays, which each kind's own tests compare with a reference.
+
+The words narrow the run to some kinds, such as Pooling, or to "junk" or "valid" arguments.
 """
 
 import contextlib
@@ -15,12 +17,14 @@ import pdlib
 from pdlib import Attr, Memory, MemoryDesc, post_ops
 from tests.core import isolation, problems, reference
 from tests.core.isolation import GUARD
+from tests.kinds.guards import run_between_guard_pages
 from tests.support import views
 
 LARGEST_RUN = 2**22
 # Not LibraryError, which means that a request got past pdlib's checks and failed in C.
 REFUSALS = (pdlib.ArgumentError, pdlib.DTypeError, pdlib.LayoutError, pdlib.ShapeError, pdlib.UnimplementedError)
 PRODUCTS = ("InnerProduct", "Matmul", "Convolution", "Deconvolution")
+WITH_POST_OPS = (*PRODUCTS, "Reorder", "Pooling", "Eltwise", "Binary", "Reduction", "Resampling")
 JUNK = [
     *(None, True, False, 0, 1, -1, 2, 7, 2**31 - 1, 2**31, 2**64, -(2**63), 10**400, 0.5, 1e39, float("nan"), np.inf),
     *(
@@ -116,7 +120,8 @@ def fuzz_layouts(r, rng, kind):
     make, arguments = problems.draw_problem(r, kind)
     note(make.__name__, describe(arguments))
     plain = make(**arguments)
-    chain = problems.draw_post_ops(r, plain.md("dst")) if r.random() < 0.3 and _all_f32(plain) and kind != "Rnn" else []
+    has_chain = r.random() < 0.3 and _all_f32(plain) and kind in WITH_POST_OPS
+    chain = problems.draw_post_ops(r, plain.md("dst")) if has_chain else []
     pins = draw_pins(r, plain, [name for name in (*arguments, "dst") if name in plain.request.mds])
     if "srcs" in arguments:
         pins["srcs"] = [problems.draw_layout(r, md) for md in arguments["srcs"]]
@@ -198,11 +203,15 @@ def fuzz_types(r, rng, kind):
 
 
 def draw_pins(r, pd, names):
-    return {name: problems.draw_layout(r, pd.md(name)) for name in names if r.random() < 0.5}
+    share = 0.08 if pd.kind == "rnn" else 0.5  # an RNN refuses most layouts
+    return {name: problems.draw_layout(r, pd.md(name)) for name in names if r.random() < share}
 
 
 def draw_kernel(r, pd):
-    pd = r.choice([pd, *pd.alternatives()]) if r.random() < 0.3 else pd
+    if r.random() < 0.6:
+        kernels = [pd, *pd.alternatives()]
+        own = [kernel for kernel in kernels if kernel.impl.startswith("pdlib:")]
+        pd = r.choice(r.choice([kernels, own or kernels]))
     note("kernel", pd.impl)
     return pd
 
@@ -213,6 +222,16 @@ def draw_inputs(rng, pd):
 
 
 def run_somehow(r, pd, inputs):
+    """A descriptor that was made has to run."""
+    try:
+        return _run_somehow(r, pd, inputs)
+    except REFUSALS as refusal:
+        if "a tag that this oneDNN knows" in str(refusal):  # the reorders around a kernel are made only now
+            raise
+        raise AssertionError(f"{pd.impl} refused to run") from refusal
+
+
+def _run_somehow(r, pd, inputs):
     """Through bind or execute, on views or on memory whose surroundings and gaps must stay as they are."""
     binds, given, guarded = r.random() < 0.4, {}, []
     for name, md in (pd.inputs | pd.outputs).items():
@@ -242,6 +261,8 @@ def run_somehow(r, pd, inputs):
         (step := primitive.bind(**given))()
     results = step.outputs if binds else primitive.execute(**given)
     results = {name: memory if name == "workspace" else np.array(memory) for name, memory in results.items()}
+    if pd.impl.startswith("pdlib:"):
+        compare(results, run_between_guard_pages(pd, inputs), exact=True)
     for name, block, before in guarded:
         if name in pd.outputs:
             given[name][...] = untouched[name]
@@ -266,13 +287,17 @@ def _all_f32(pd):
     return all(md.data_type == "f32" for md in pd.request.mds.values())
 
 
-def check_seed(seed, *kinds):
+def check_seed(seed, *words):
     """Whether pdlib refused the case."""
     r, rng = random.Random(seed), np.random.default_rng(seed)
-    kind = r.choice(kinds or problems.KINDS)
-    fuzzers = {fuzz_values: 1, fuzz_constructor: 2, fuzz_call: 1, fuzz_layouts: 6}
-    fuzzers[fuzz_quantisation] = 3 * (kind in PRODUCTS)
-    fuzzers[fuzz_types] = 3 * (kind not in ("Reorder", "Rnn"))
+    kind = r.choice([word for word in words if word not in ("junk", "valid")] or problems.KINDS)
+    junk = {fuzz_values: 1, fuzz_constructor: 2, fuzz_call: 1}
+    valid = {
+        fuzz_layouts: 6,
+        fuzz_quantisation: 3 * (kind in PRODUCTS),
+        fuzz_types: 3 * (kind not in ("Reorder", "Rnn")),
+    }
+    fuzzers = junk if "junk" in words else valid if "valid" in words else junk | valid
     (fuzzer,) = r.choices(list(fuzzers), fuzzers.values())
     with contextlib.suppress(*REFUSALS), isolation.seeded_threads(seed):
         fuzzer(r, rng, kind)

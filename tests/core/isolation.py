@@ -2,16 +2,22 @@
 
 import ctypes
 import mmap
+import re
 import signal
 import subprocess
 import sys
 import traceback
 import warnings
+from collections import Counter
+from contextlib import contextmanager
+from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import pdlib
 from pdlib.cpu import memory
+from pdlib.cpu.engine import CpuEngine
 from pdlib.cpu.runtime import program
 from pdlib.cpu.runtime.threads import using_threads
 from tests.support import ROOT
@@ -22,6 +28,28 @@ GUARD = 0x5A
 THREAD_SETTINGS = ((1, True), (2, True), (3, True), (4, True), (7, True), (2, False), (3, False))
 
 _margins = []
+
+
+class Outcome(NamedTuple):
+    """The log of each seed that failed, how many ran to their end, and how many of those met each own kernel."""
+
+    failures: list
+    completed: int
+    kernels: Counter
+
+
+@contextmanager
+def own_kernels_met():
+    """A set that gains "NAME PROP_KIND" for each of pdlib's own kernels that becomes a primitive in the block."""
+    met, create = set(), CpuEngine.create_primitive
+
+    def recording(engine, request, kernel):
+        if kernel.name.startswith("pdlib:"):
+            met.add(f"{kernel.name.partition('+')[0]} {request.prop_kind}")
+        return create(engine, request, kernel)
+
+    with mock.patch.object(CpuEngine, "create_primitive", recording):
+        yield met
 
 
 def seeded_threads(seed):
@@ -61,17 +89,18 @@ def work(check_seed, seeds, arguments):
         print(f"seed {seed}", flush=True)
         signal.alarm(SECONDS_A_CASE)
         try:
-            is_refused = check_seed(seed, *arguments)
+            with own_kernels_met() as met:
+                is_refused = check_seed(seed, *arguments)
             assert all((margin == GUARD).all() for margin in _margins), "bytes beside a buffer changed"
         except Exception:
             print("FAILED", traceback.format_exc(limit=-2), flush=True)
             return  # the heap may be damaged or used up, so the next case gets a new process
-        print("refused" if is_refused else "completed")
+        print("refused" if is_refused else "".join(f"met {kernel}\n" for kernel in met) + "completed")
 
 
 def supervise(module, first, count, *arguments):
-    """The log of each `module.check_seed` that failed or killed its process, and the number that ran to their end."""
-    failures, completed, end = [], 0, first + count
+    """The `Outcome` of `module.check_seed` on `count` seeds. One that kills its process has failed."""
+    failures, completed, kernels, end = [], 0, Counter(), first + count
     while first < end:
         seeds = range(first, min(first + SEEDS_A_PROCESS, end))
         code = f"from {module} import check_seed; from {__name__} import work; work(check_seed, {seeds}, {arguments})"
@@ -82,12 +111,14 @@ def supervise(module, first, count, *arguments):
             logs[-1] += f"FAILED: the process died with status {done.returncode}\n{done.stderr[-500:]}"
         failures += [f"seed {log}" for log in logs if "FAILED" in log]
         completed += sum(log.rstrip().endswith("completed") for log in logs)
+        kernels.update(re.findall("^met (.*)", done.stdout, re.MULTILINE))
         first += len(logs)
-    return failures, completed
+    return Outcome(failures, completed, kernels)
 
 
 def main(module):
     """The command line `FIRST COUNT [ARGUMENT ...]`."""
-    failures, completed = supervise(module, int(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:])
+    failures, completed, kernels = supervise(module, int(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:])
+    print(*(f"{count:6} cases met {kernel}" for kernel, count in sorted(kernels.items())), sep="\n")
     print(*failures, f"{len(failures)} failures; {completed} cases ran to their end", sep="\n")
     sys.exit(bool(failures))

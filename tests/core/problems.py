@@ -92,6 +92,9 @@ def draw_problem(r, kind):
             arguments |= {"weights": weights(channels, shape[1], *kernel), "bias": maybe(), **window}
             if r.random() < 0.3:
                 arguments |= {"weights": weights(shape[1], 1, *kernel), "groups": shape[1]}
+            elif kind == "Convolution" and len(shape) == 4 and dtype == "f32" and maybe():
+                arguments |= {"weights": weights(channels, shape[1], 3, 3), "algorithm": "winograd"}
+                arguments |= {"strides": 1, "dilations": 1, "padding": r.choice((1, 2))}
         case "Pooling":
             algorithm = r.choice(("max", "avg_include_padding", "avg_exclude_padding"))
             arguments |= {"algorithm": algorithm, "kernel": kernel, "ceil_mode": maybe(), **window}

@@ -5,13 +5,21 @@ import sys
 import pytest
 
 from tests.core.isolation import supervise
-from tests.core.problems import KINDS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps on memory and time need Linux")
 
 
-@pytest.mark.parametrize("kinds", [("InnerProduct", "Reorder"), KINDS], ids=["core", "every kind"])
-def test_every_outcome_is_the_right_value_or_a_pdlib_error(kinds):
-    failures, completed = supervise("tests.core.fuzz", 0, 400, *kinds)
-    assert not failures, "\n".join(failures)
-    assert completed > 100
+def test_junk_is_refused_with_a_pdlib_error_or_else_runs():
+    outcome = supervise("tests.core.fuzz", 0, 300, "junk")
+    assert not outcome.failures, "\n".join(outcome.failures)
+    assert 10 < outcome.completed < 100
+
+
+@pytest.mark.parametrize(
+    ("kinds", "count"), [(("InnerProduct", "Reorder"), 200), ((), 300)], ids=["core", "every kind"]
+)
+def test_most_valid_requests_are_taken_and_all_of_those_give_the_right_values(kinds, count):
+    outcome = supervise("tests.core.fuzz", 0, count, "valid", *kinds)
+    assert not outcome.failures, "\n".join(outcome.failures)
+    assert outcome.completed > 0.75 * count
+    assert outcome.kernels

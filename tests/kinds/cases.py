@@ -35,9 +35,20 @@ class Case:
         return hasattr(pdlib, f"{self.name}FwdPD")
 
     @property
+    def backward_passes(self):
+        """The descriptor class of each backward prop_kind."""
+        suffixes = {"backward": "BwdPD", "backward_data": "BwdDataPD", "backward_weights": "BwdWeightsPD"}
+        classes = {prop_kind: getattr(pdlib, self.name + suffix, None) for prop_kind, suffix in suffixes.items()}
+        return {prop_kind: pd_class for prop_kind, pd_class in classes.items() if pd_class}
+
+    @property
     def backward_classes(self):
-        names = (self.name + suffix for suffix in ("BwdPD", "BwdDataPD", "BwdWeightsPD"))
-        return [getattr(pdlib, name) for name in names if hasattr(pdlib, name)]
+        return list(self.backward_passes.values())
+
+    @property
+    def prop_kinds(self):
+        """Every pass. A kind that has only one calls it forward_inference."""
+        return ["forward_inference", *["forward_training"] * self.has_prop_kind, *self.backward_passes]
 
     def expected(self, inputs):
         result = self.formula(**{name: inputs[name].astype(float) for name in self.inputs}, **self.options)
@@ -117,10 +128,10 @@ def deconvolution(rng):
     return convolution(rng, "Deconvolution")
 
 
-def pooling(rng):
+def pooling(rng, algorithm=None):
     src = _image(rng)
     kernel, options = _window(rng, src[2:])
-    algorithm = pick(rng, "max", "avg_include_padding", "avg_exclude_padding")
+    algorithm = algorithm or pick(rng, "max", "avg_include_padding", "avg_exclude_padding")
     options |= {"kernel": kernel, "algorithm": algorithm, "ceil_mode": pick(rng, False, True)}
     return Case("Pooling", reference.pooling, {"src": src}, options)
 
@@ -240,6 +251,59 @@ def weighted_sum(rng):
     return Case("Sum", reference.weighted_sum, inputs, {"scales": scales})
 
 
+def reorder(rng):
+    return Case("Reorder", lambda src: src, {"src": _tensor(rng)})
+
+
+def winograd(rng):
+    while len(src := _image(rng)) != 4:
+        pass
+    padding = [(pick(rng, 0, 1, 1, 2), pick(rng, 0, 1, 1, 2)) if size > 2 else (1, 1) for size in src[2:]]
+    options = {"strides": (1, 1), "dilations": (1, 1), "padding": padding, "groups": 1, "algorithm": "winograd"}
+    outputs = _channels(rng)
+    inputs = {"src": src, "weights": (outputs, src[1], 3, 3), **pick(rng, {}, {"bias": (outputs,)})}
+    return Case("Convolution", reference.convolution, inputs, options)
+
+
+def _redrawn(rng, draw, suits):
+    while not suits(case := draw(rng)):
+        pass
+    return case
+
+
+def _has_one_or_two_spatial_axes(case):
+    return len(case.inputs["src"]) < 5
+
+
+def ungrouped_convolution(rng):
+    return _redrawn(rng, convolution, lambda case: _has_one_or_two_spatial_axes(case) and case.options["groups"] == 1)
+
+
+def depthwise(rng):
+    def suits(case):
+        channels = case.inputs["src"][1]
+        return (
+            _has_one_or_two_spatial_axes(case) and 1 < channels == case.options["groups"] == case.inputs["weights"][0]
+        )
+
+    return _redrawn(rng, convolution, suits)
+
+
+def flat_inner_product(rng):
+    rows, depth, outputs = pick(rng, 1, 2, _channels(rng), 70), pick(rng, _channels(rng), 300), _channels(rng)
+    inputs = {"src": (rows, depth), "weights": (outputs, depth), **pick(rng, {}, {"bias": (outputs,)})}
+    return Case("InnerProduct", reference.inner_product, inputs)
+
+
+def image_average(rng):
+    src, algorithm = _image(rng), pick(rng, "avg_include_padding", "avg_exclude_padding")
+    ones = (1,) * (len(src) - 2)
+    options = {"strides": ones, "dilations": ones, "padding": [(0, 0)] * len(ones), "ceil_mode": False}
+    return Case("Pooling", reference.pooling, {"src": src}, options | {"kernel": src[2:], "algorithm": algorithm})
+
+
 PRODUCTS = [convolution, deconvolution, matmul, inner_product]
 WITH_POST_OPS = [*PRODUCTS, pooling, eltwise, binary, reduction, resampling]
 KINDS = [*WITH_POST_OPS, lrn, batch_norm, layer_norm, group_norm, softmax, prelu, shuffle, concat, weighted_sum]
+# Requests that generated kernels take, and that the draws above give seldom or never.
+AIMED = [winograd, ungrouped_convolution, depthwise, *[flat_inner_product] * 2, matmul, pooling, image_average]

@@ -5,24 +5,46 @@ Gradients have no formulas here: they are compared with finite differences of th
 
 import warnings
 from contextlib import contextmanager, nullcontext
+from functools import cache
 
 import numpy as np
+import pytest
 
 import pdlib
 from pdlib import MemoryDesc, post_ops
 from pdlib.desc.dtypes import DTYPES
 from tests.kinds import reference
 from tests.kinds.cases import broadcast_of, pick
+from tests.kinds.guards import run_between_guard_pages
 
 TOLERANCES = {"f32": 3e-5, "bf16": 3e-2, "f16": 4e-3}
 LAYOUTS = ("any", "plain", "channels_last", "blocked8", "blocked16", "mixed")
+KINKED = ("max", "relu", "abs", "clip", "hard", "round")  # how the names of such algorithms start
 _STEP = 1e-8  # too short to cross a kink, and long enough for float64
+_PRODUCTS = ("Convolution", "Deconvolution", "InnerProduct", "Matmul")
+
+every_format = pytest.mark.parametrize(
+    ("layout", "data_type"), [*((layout, "f32") for layout in LAYOUTS), ("any", "bf16"), ("any", "f16")]
+)
+usual_layouts = pytest.mark.parametrize("layout", ["any", "plain", "channels_last", "mixed"])
+
+
+@cache
+def _product_types():
+    return pdlib.info().dtypes
+
+
+def runs_in(case, data_type):
+    """Products need the CPU's support for a narrow type. The other kinds work on every CPU."""
+    return case.name not in _PRODUCTS or data_type in _product_types()
 
 
 def draw_inputs(rng, case, data_type="f32"):
     inputs = {}
     for name, shape in case.inputs.items():
         values = rng.uniform(0.5, 2, shape) if name in case.positive else rng.standard_normal(shape)
+        if data_type != "f32" and _has_kinks(case):
+            values = (np.floor(8 * values) + 0.5) / 8  # between the kinks, onto which rounding would move some
         inputs[name] = values.astype(DTYPES[data_type if name.startswith(("src", "weights")) else "f32"])
     return inputs
 
@@ -31,6 +53,8 @@ def laid_out(rng, shape, dtype, layout):
     md = MemoryDesc(shape, dtype)
     if layout == "mixed":
         layout = pick(rng, *LAYOUTS[:-1], "permuted", "padded")
+    if layout == "strided":
+        layout = pick(rng, "any", "plain", "channels_last", "permuted", "padded")
     if layout == "permuted":
         return md.with_format("".join(rng.permutation(list("abcdef"[: md.ndim]))))
     if layout == "padded":
@@ -41,11 +65,15 @@ def laid_out(rng, shape, dtype, layout):
 
 
 def _pins(rng, arrays, layout):
-    """Data tensors in `layout`, and the others open."""
-    return {
-        name: laid_out(rng, array.shape, array.dtype, layout if "src" in name or "dst" in name else "any")
-        for name, array in arrays.items()
-    }
+    """Data tensors in `layout`, and the others open. "strided" pins weights too, and a dict has each tensor's tag."""
+
+    def pin(name, array):
+        if isinstance(layout, dict):
+            return MemoryDesc(array.shape, array.dtype, layout.get(name.removeprefix("diff_"), "any"))
+        is_pinned = "src" in name or "dst" in name or (layout == "strided" and "weights" in name)
+        return laid_out(rng, array.shape, array.dtype, layout if is_pinned else "any")
+
+    return {name: pin(name, array) for name, array in arrays.items()}
 
 
 @contextmanager
@@ -60,11 +88,13 @@ def _poisoned(md):
 
 
 def run(pd, values):
-    """The outputs of `execute` and of a bound step that runs on outputs full of NaN."""
+    """The outputs of `execute`, of an own kernel between guard pages, and of a bound step on outputs full of NaN."""
     primitive, inputs = pd.create_primitive(), {name: values[name] for name in pd.inputs}
     summed = {"dst": values["previous"].copy()} if pd.attr.has_sum else {}
     yield primitive.execute(**inputs, **summed)
     packed = {name: value if name == "workspace" else pd.pack(name, value) for name, value in inputs.items()}
+    if pd.impl.startswith("pdlib:"):
+        yield run_between_guard_pages(pd, inputs | ({"dst": values["previous"]} if summed else {}))
     outputs = {name: _poisoned(md) for name, md in pd.outputs.items() if name != "workspace"}
     outputs |= {name: pdlib.Memory.from_array(values["previous"]).reorder(pd.md(name)) for name in summed}
     step = primitive.bind(**packed, **outputs)
@@ -87,7 +117,10 @@ def _compare(pd, outputs, expected, tolerance):
 def _slopes(rng, case, inputs, diff_dst):
     """For each input, some random directions with the slope of `sum(dst * diff_dst)` along each."""
     slopes = {}
-    for name in case.inputs.keys() - {"mean", "variance"}:
+    if case.name == "Pooling" and inputs["src"].dtype != np.float32:  # of equal maxima, the first takes the gradient
+        image = inputs["src"].shape[2:]
+        inputs = {"src": inputs["src"].astype(float) - 100 * _STEP * np.arange(np.prod(image)).reshape(image)}
+    for name in (name for name in case.inputs if name not in ("mean", "variance")):
         for _ in range(2):
             direction = rng.standard_normal(inputs[name].shape)
             ahead, behind = (
@@ -112,37 +145,46 @@ def _with_alternatives(pd):
     return [pd, *(other for other in pd.alternatives() if not (is_large and other.choice.is_slow))]
 
 
-def check(rng, case, layout="any", data_type="f32", backward_layout=None, backward_threads=nullcontext):
-    """Every pass and every kernel of `case`, each backward kernel after each forward one."""
+def check(rng, case, layout="any", data_type="f32", *, only=None, backward_layout=None, backward_threads=nullcontext):
+    """Every kernel of `case` in every pass, or `only` in that one. Each backward kernel follows each forward one."""
+    assert only in (None, *case.prop_kinds), f"{case.name} has no {only} pass"
+    if not runs_in(case, data_type):
+        pytest.skip(f"this CPU has no {data_type} products")
+    wanted = [only] if only else case.prop_kinds
+    backward_classes = [pd_class for prop_kind, pd_class in case.backward_passes.items() if prop_kind in wanted]
     inputs, tolerance = draw_inputs(rng, case, data_type), TOLERANCES[data_type]
     if case.name == "Resampling":  # its coordinates are f32, so a long axis leaves fewer digits for the weights
         tolerance = max(tolerance, 3e-7 * max(case.inputs["src"][2:]))
     expected = case.expected(inputs)
     diff_dst = rng.standard_normal(expected["dst"].shape).astype(DTYPES[data_type])
     tensors = _pins(rng, inputs | {"dst": diff_dst}, layout)
-    slopes = _slopes(rng, case, inputs, diff_dst) if case.backward_classes else {}
-    if data_type != "f32" and _has_kinks(case):
-        slopes = {}
+    slopes = _slopes(rng, case, inputs, diff_dst) if backward_classes else {}
+
+    def forward_passes(prop_kind):
+        for forward in _with_alternatives(case.describe(tensors, prop_kind=prop_kind)):
+            for outputs in run(forward, inputs):
+                _compare(forward, outputs, expected, tolerance)
+            yield forward, inputs | dict(outputs) | {"diff_dst": diff_dst}
+
+    def check_backward(backward_class, forward, values):
+        pins = _pins(rng, backward_class(forward).request.mds, backward_layout or layout)
+        with backward_threads():
+            backwards = _with_alternatives(backward_class(forward, **pins))
+        for backward in backwards:
+            for gradients in run(backward, values):
+                _compare_gradients(backward, gradients, slopes, tolerance)
+
     with slow_kernels_allowed():
-        for prop_kind in ("forward_inference", "forward_training")[: 1 + case.has_prop_kind]:
-            for forward in _with_alternatives(case.describe(tensors, prop_kind=prop_kind)):
-                for outputs in run(forward, inputs):
-                    _compare(forward, outputs, expected, tolerance)
-                values = inputs | dict(outputs) | {"diff_dst": diff_dst}
-                for backward_class in case.backward_classes if slopes and prop_kind == "forward_training" else ():
-                    mds = backward_class(forward).request.mds
-                    pins = _pins(rng, mds, backward_layout or layout)
-                    with backward_threads():
-                        backwards = _with_alternatives(backward_class(forward, **pins))
-                    for backward in backwards:
-                        for gradients in run(backward, values):
-                            _compare_gradients(backward, gradients, slopes, tolerance)
+        if "forward_inference" in wanted:
+            list(forward_passes("forward_inference"))
+        if "forward_training" in wanted or backward_classes:
+            for forward, values in forward_passes("forward_training"):
+                for backward_class in backward_classes:
+                    check_backward(backward_class, forward, values)
 
 
 def _has_kinks(case):
-    """In a narrow type, values tie or sit on a kink, where finite differences mean nothing."""
-    algorithm = case.options.get("algorithm", "")
-    return algorithm.startswith(("max", "clip", "hard", "round")) or "use_dst" in algorithm
+    return case.options.get("algorithm", "").startswith(KINKED)
 
 
 def _draw_post_ops(rng, dst, dtype, layout):

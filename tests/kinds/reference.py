@@ -98,7 +98,7 @@ def _mix_channels(data, weights, groups):
     return (weights.reshape(groups, outputs // groups, channels // groups) @ grouped).reshape(batch, outputs, *sizes)
 
 
-def convolution(src, weights, bias=0.0, *, strides, dilations, padding, groups):
+def convolution(src, weights, bias=0.0, *, strides, dilations, padding, groups, algorithm="auto"):
     padded, kernel = np.pad(src, [(0, 0), (0, 0), *padding]), weights.shape[2:]
     axes = zip(padded.shape[2:], kernel, strides, dilations, strict=True)
     counts = [(size - (k - 1) * d - 1) // s + 1 for size, k, s, d in axes]

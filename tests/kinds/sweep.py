@@ -1,13 +1,13 @@
-"""A random request of some kind for each seed. A long run: `python -m tests.kinds.sweep FIRST COUNT [SIZE]`.
+"""A random request of some kind for each seed. A long run: `python -m tests.kinds.sweep FIRST COUNT [SIZE [aimed]]`.
 
-SIZE is "large" for the layers of real networks, or "long" for sums of up to millions of awkward terms.
+SIZE is "large" for the layers of real networks, or "long" for sums of up to millions of awkward terms. A further word,
+"aimed", draws only requests that generated kernels take. The run ends with a count of pdlib's own kernels that it met.
 """
 
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
-import pdlib
 from tests.core import isolation
 from tests.kinds import cases, harness, long_sums
 from tests.kinds.cases import pick
@@ -15,17 +15,23 @@ from tests.kinds.cases import pick
 INT8_KINDS = [cases.pooling, cases.binary, cases.resampling, cases.shuffle, cases.concat, cases.weighted_sum]
 
 
-@cache
-def product_types():
-    return pdlib.info().dtypes
+def check_aimed(rng, seed):
+    case, layout = cases.AIMED[seed % len(cases.AIMED)](rng), pick(rng, "any", "channels_last", "strided", "strided")
+    has_post_ops = case.name != "Pooling" and rng.random() < 0.3
+    print(f"{has_post_ops=}", layout, case, flush=True)
+    with isolation.seeded_threads(seed):
+        (harness.check_post_ops if has_post_ops else harness.check)(rng, case, layout)
 
 
-def check_seed(seed, size="small"):
+def check_seed(seed, size="small", aim=None):
     if size == "long":
         with isolation.seeded_threads(seed):
             long_sums.check_seed(seed)
         return
     rng = (cases.LargeSizes if size == "large" else np.random.Generator)(np.random.PCG64(seed))
+    if aim:
+        check_aimed(rng, seed)
+        return
     draw = cases.KINDS[seed % len(cases.KINDS)]
     case, layout, backward_seed = draw(rng), pick(rng, "any", *harness.LAYOUTS), pick(rng, seed, seed, 0, 2)
     variant = pick(rng, "f32", "f32", "f32", "post_ops", "post_ops", "int8", "bf16", "f16")
@@ -36,10 +42,12 @@ def check_seed(seed, size="small"):
         elif variant == "int8" and draw in cases.PRODUCTS + INT8_KINDS:
             (harness.check_quantised if draw in cases.PRODUCTS else harness.check_int8)(rng, case, layout)
         else:
-            is_supported = variant in harness.TOLERANCES and (draw not in cases.PRODUCTS or variant in product_types())
+            is_supported = variant in harness.TOLERANCES and harness.runs_in(case, variant)
             data_type, backward_layout = variant if is_supported else "f32", pick(rng, *[layout] * 6, *harness.LAYOUTS)
             backward_threads = partial(isolation.seeded_threads, backward_seed)
-            harness.check(rng, case, layout, data_type, backward_layout, backward_threads)
+            harness.check(
+                rng, case, layout, data_type, backward_layout=backward_layout, backward_threads=backward_threads
+            )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Empty tensors, and requests that have to be refused."""
+"""Edges that several kinds share: empty tensors, axes of size one, and requests that have to be refused."""
 
 import numpy as np
 import pytest
@@ -6,12 +6,9 @@ import pytest
 import pdlib
 from pdlib import ArgumentError, Attr, DTypeError, MemoryDesc, ShapeError, post_ops
 from tests.kinds import cases, harness
+from tests.kinds.support import results, zeros
 
 IMAGE, WEIGHTS = (2, 6, 5, 5), (4, 6, 3, 3)
-
-
-def zeros(mds):
-    return {name: np.zeros(md.shape, md.dtype) for name, md in mds.items()}
 
 
 @pytest.mark.parametrize(
@@ -55,26 +52,6 @@ def test_a_product_of_nothing_keeps_its_bias_and_post_ops(pd_class, src, weights
     pd = pd_class(src, weights, True, attr=Attr(post_ops=[post_ops.Eltwise("linear", 2, 1)]))
     for outputs in harness.run(pd, zeros(pd.inputs) | {"bias": np.full(pd.md("bias").shape, 3, np.float32)}):
         assert set(np.ravel(outputs["dst"])) == {7}
-
-
-def test_a_product_of_nothing_ignores_zero_points():
-    attr = Attr(zero_points={"src": 0, "weights": 0})
-    pd = pdlib.MatmulPD(MemoryDesc((2, 0), "u8"), MemoryDesc((0, 2), "s8"), attr=attr)
-    result = pd.create_primitive().execute(**zeros(pd.inputs) | {"src_zero_point": 3, "weights_zero_point": 2})
-    assert np.asarray(result["dst"]).tolist() == [[0, 0], [0, 0]]
-
-
-@pytest.mark.parametrize(("chain", "expected"), [([], 0), ([post_ops.Eltwise("linear", 2, 1)], 1)])
-def test_the_sum_of_nothing(chain, expected):
-    pd = pdlib.ReductionPD((2, 0), algorithm="sum", axis=1, attr=Attr(post_ops=chain))
-    for outputs in harness.run(pd, zeros(pd.inputs)):
-        assert np.asarray(outputs["dst"]).tolist() == [[expected]] * 2
-
-
-def test_concat_passes_over_empty_sources():
-    srcs = {f"src_{index}": np.full((1, size), index, np.float32) for index, size in enumerate([0, 2, 0, 1])}
-    for outputs in harness.run(pdlib.ConcatPD(list(srcs.values()), axis=-1), srcs):
-        assert np.asarray(outputs["dst"]).tolist() == [[1, 1, 3]]
 
 
 @pytest.mark.parametrize(
@@ -143,3 +120,28 @@ def test_a_workspace_of_another_descriptor_is_refused():
     workspace = other.create_primitive().execute(**zeros(other.inputs))["workspace"]
     with pytest.raises(pdlib.LayoutError, match="workspace: "):
         pdlib.PoolingBwdPD(mine).create_primitive().execute(diff_dst=zeros(mine.outputs)["dst"], workspace=workspace)
+
+
+@pytest.mark.parametrize(
+    "describe",
+    [
+        lambda src: pdlib.ConvolutionFwdPD(src, (16, 16, 1, 1)),
+        lambda src: pdlib.PoolingFwdPD(src, kernel=1),
+        lambda src: pdlib.BatchNormFwdPD(src),
+    ],
+)
+def test_strides_of_single_axes_do_not_change_the_kernel(describe):
+    odd, dense = MemoryDesc((1, 16, 1, 1), strides=(16, 1, 16, 16)), MemoryDesc((1, 16, 1, 1), "f32", "nchw")
+    assert describe(odd).impl == describe(dense).impl
+
+
+@pytest.mark.parametrize(
+    ("pd_class", "src", "weights"), [(pdlib.MatmulPD, (1, 2), (2, 1)), (pdlib.ConvolutionFwdPD, (1, 2, 1), (1, 2, 1))]
+)
+def test_int8_products_are_exact_or_refused(pd_class, src, weights):
+    try:
+        result = results(pd_class, {"src": np.full(src, 255, np.uint8), "weights": np.full(weights, 127, np.int8)})
+    except pdlib.UnimplementedError as refusal:
+        assert "VNNI" in str(refusal)
+    else:
+        assert result["dst"].item() == 64770

@@ -1,129 +1,51 @@
-"""Every kind, pass and kernel against its float64 reference."""
+"""A quick part of the sweeps, and proof that they reach each of pdlib's own kernels in each of its passes."""
 
-import numpy as np
+import importlib
+import sys
+
 import pytest
 
-from pdlib import Memory
-from pdlib.desc.post_ops import ELTWISE_DEFAULTS
-from tests.kinds import cases, harness, reference, sweep
-from tests.support import assert_close, views
+from pdlib.desc.op import FORWARD
+from tests.core.isolation import THREAD_SETTINGS, supervise
+from tests.kinds import cases
+
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the caps on memory and time need Linux")
+
+ONE_PASS, BOTH_WAYS = ("forward_inference",), (*FORWARD, "backward")
+OF_A_PRODUCT = (*FORWARD, "backward_data", "backward_weights")
+MET_BY_ANY_REQUESTS = {
+    **dict.fromkeys(("batch_normalization", "group_normalization", "layer_normalization"), BOTH_WAYS),
+    **dict.fromkeys(("eltwise", "lrn", "prelu", "shuffle", "softmax"), BOTH_WAYS),
+    **dict.fromkeys(("binary", "concat", "reduction", "sum"), ONE_PASS),
+}
+MET_BY_AIMED_REQUESTS = {
+    **{f"winograd_{tile}x{tile}": OF_A_PRODUCT for tile in (2, 3, 4)},
+    **dict.fromkeys(("product_dots", "product_in_place", "product_transposed"), ONE_PASS),
+    **dict.fromkeys(("product_packed", "depthwise"), FORWARD),
+    **dict.fromkeys(("pooling", "image_average"), BOTH_WAYS),
+    "product_copied": (*ONE_PASS, "backward_data", "backward_weights"),
+}
 
 
-def each(draws):
-    return pytest.mark.parametrize("draw", draws, ids=lambda draw: draw.__name__)
-
-
-@each(cases.KINDS)
-@pytest.mark.parametrize("layout", harness.LAYOUTS)
-def test_values_and_gradients(rng, draw, layout):
-    harness.check(rng, draw(rng), layout)
-
-
-@each([draw for draw in cases.KINDS if draw not in cases.PRODUCTS])
-@pytest.mark.parametrize("data_type", ["bf16", "f16"])
-def test_narrow_floats_work_on_every_cpu(rng, draw, data_type):
-    harness.check(rng, draw(rng), data_type=data_type)
-
-
-@each(cases.PRODUCTS)
-@pytest.mark.parametrize("data_type", ["bf16", "f16"])
-def test_narrow_products(rng, draw, data_type):
-    if data_type not in sweep.product_types():
-        pytest.skip(f"this CPU has no {data_type} products")
-    harness.check(rng, draw(rng), data_type=data_type)
-
-
-@each(cases.WITH_POST_OPS)
-@pytest.mark.parametrize("layout", ["any", "plain", "channels_last", "mixed"])
-def test_post_ops(rng, draw, layout):
-    harness.check_post_ops(rng, draw(rng), layout)
-
-
-@each(cases.PRODUCTS)
-@pytest.mark.parametrize("repeat", range(6))
-def test_quantised_products(rng, draw, repeat):
-    harness.check_quantised(rng, draw(rng))
-
-
-@each(sweep.INT8_KINDS)
-def test_int8_data(rng, draw):
-    harness.check_int8(rng, draw(rng))
-
-
+@needs_linux
 @pytest.mark.parametrize(
-    ("draw", "algorithm"),
+    ("module", "count", "words", "kernels"),
     [
-        *((cases.eltwise, algorithm) for algorithm in ELTWISE_DEFAULTS),
-        *((cases.binary, algorithm) for algorithm in reference.BINARY),
-        *((cases.reduction, algorithm) for algorithm in cases.REDUCTIONS),
+        ("tests.kinds.sweep", 5 * len(cases.KINDS), (), MET_BY_ANY_REQUESTS),
+        ("tests.kinds.sweep", 2 * len(THREAD_SETTINGS) * len(cases.AIMED), ("small", "aimed"), MET_BY_AIMED_REQUESTS),
+        ("tests.rnn.sweep", 21, ("small", "aimed"), {"rnn": BOTH_WAYS}),
     ],
+    ids=["any", "aimed", "rnn"],
 )
-def test_every_algorithm(rng, draw, algorithm):
-    harness.check(rng, draw(rng, algorithm))
+def test_random_shapes_layouts_and_threads(module, count, words, kernels):
+    outcome = supervise(module, 0, count, *words)
+    assert not outcome.failures, "\n".join(outcome.failures)
+    assert outcome.completed == count
+    wanted = {f"pdlib:{name} {prop_kind}" for name, prop_kinds in kernels.items() for prop_kind in prop_kinds}
+    assert sorted(wanted - outcome.kernels.keys()) == []
 
 
-@pytest.mark.parametrize("seed", range(6 * len(cases.KINDS)))
-def test_random_shapes_layouts_and_threads(seed):
-    sweep.check_seed(seed)
-
-
-def passes(rng, case):
-    """Each pass of `case` as a primitive, with its inputs and its outputs."""
-    values = harness.draw_inputs(rng, case)
-    forward = case.describe(values)
-    values["diff_dst"] = rng.standard_normal(forward.md("dst").shape, np.float32)
-    for pd in [forward, *(backward_class(forward) for backward_class in case.backward_classes)]:
-        primitive, inputs = pd.create_primitive(), {name: values[name] for name in pd.inputs}
-        outputs = primitive.execute(**inputs)
-        outputs = {name: memory if name == "workspace" else np.asarray(memory) for name, memory in outputs.items()}
-        values |= outputs
-        yield primitive, inputs, outputs
-
-
-@each(cases.KINDS)
-def test_any_strides_one_argument_at_a_time(rng, draw):
-    for primitive, inputs, outputs in passes(rng, draw(rng)):
-        for name in list((inputs | outputs).keys() - {"workspace", *(f"src_{index}" for index in range(2, 18))}):
-            original = inputs[name] if name in inputs else np.full_like(outputs[name], np.nan)
-            for style, view in views(original).items():
-                if name in outputs and style == "read_only":
-                    continue
-                results = primitive.execute(**inputs | {name: view})
-                np.testing.assert_array_equal(view, original if name in inputs else outputs[name], f"{name}, {style}")
-                for output in outputs.keys() - {"workspace"}:
-                    np.testing.assert_array_equal(results[output], outputs[output], f"{name}, {style}")
-
-
-@each(
-    [
-        cases.eltwise,
-        cases.softmax,
-        cases.binary,
-        cases.weighted_sum,
-        cases.batch_norm,
-        cases.layer_norm,
-        cases.group_norm,
-    ]
-)
-@pytest.mark.parametrize("repeat", range(3))
-def test_in_place(rng, draw, repeat):
-    for primitive, inputs, outputs in passes(rng, draw(rng)):
-        output = "dst" if "dst" in outputs else "diff_src"
-        name = next(name for name in ("diff_dst", "src", "src_0") if name in inputs)
-        shared = np.broadcast_to(inputs[name], outputs[output].shape).copy()
-        primitive.execute(**inputs | {output: shared} | ({name: shared} if shared.shape == inputs[name].shape else {}))
-        assert_close(shared, outputs[output])
-
-
-@each([cases.convolution, cases.deconvolution, cases.pooling, cases.lrn, cases.batch_norm, cases.group_norm])
-def test_arrays_in_the_users_axis_order(rng, draw):
-    while len((case := draw(rng)).inputs["src"]) < 4:
-        pass
-    inputs = harness.draw_inputs(rng, case)
-    spatial, held = "dhw"[5 - inputs["src"].ndim :], dict(inputs)
-    held["src"] = Memory.from_array(np.moveaxis(inputs["src"], 1, -1).copy(), f"n{spatial}c")
-    if "weights" in inputs:
-        held["weights"] = Memory.from_array(np.moveaxis(inputs["weights"], (0, 1), (-1, -2)).copy(), f"{spatial}io")
-    with harness.slow_kernels_allowed():
-        pd = case.describe(held | {"src": held["src"].md})
-    assert_close(pd.create_primitive().execute(**held)["dst"], case.expected(inputs)["dst"])
+@pytest.mark.parametrize("draw", [*cases.KINDS, cases.reorder], ids=lambda draw: draw.__name__)
+def test_each_kind_has_a_file_with_a_test_named_after_each_pass(rng, draw):
+    module = importlib.import_module(f"tests.kinds.test_{draw.__name__.removeprefix('weighted_')}")
+    assert not [prop_kind for prop_kind in draw(rng).prop_kinds if not hasattr(module, f"test_{prop_kind}")]

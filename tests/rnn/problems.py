@@ -8,6 +8,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import pdlib
+from tests.kinds.guards import run_between_guard_pages
 from tests.rnn import reference
 from tests.support import assert_close, normal
 
@@ -96,6 +97,13 @@ def check_forward(task, pd, tolerance=2e-5):
         kernel.create_primitive().execute(**task.inputs, **buffers)
         for name, memory in buffers.items():
             assert_near(memory, expected[name], tolerance, f"{name} of {kernel!r}")
+        _check_between_guard_pages(kernel, task.inputs, buffers)
+
+
+def _check_between_guard_pages(pd, inputs, expected):
+    if pd.impl.startswith("pdlib:"):
+        for name, result in run_between_guard_pages(pd, inputs).items():
+            np.testing.assert_array_equal(*(np.asarray(x).astype(float) for x in (result, expected[name])), name)
 
 
 def assert_near(actual, expected, tolerance, name):
@@ -112,18 +120,21 @@ def gradients(task, fwd, bwd, diffs):
     """One forward and one backward pass into buffers full of NaN."""
     outputs = fwd.create_primitive().execute(**task.inputs)
     results = bwd.create_primitive().execute(**task.inputs, **outputs, **diffs, **poisoned(bwd))
+    _check_between_guard_pages(bwd, task.inputs | dict(outputs) | diffs, results)
     return {name: np.asarray(memory).astype(np.float64) for name, memory in results.items()}
 
 
 def check_backward(rng, task, fwd, tolerance=5e-5, **pins):
     """Compare each gradient of every kernel with the reference's derivative along two random directions."""
-    diffs, bwd = output_gradients(rng, fwd), pdlib.RnnBwdPD(fwd, **pins)
-    results = [gradients(task, fwd, kernel, diffs) for kernel in [bwd, *bwd.alternatives()]]
-    assert results[0].keys() == {f"diff_{name}" for name in task.inputs}
+    diffs, results = output_gradients(rng, fwd), []
+    for forward in [fwd, *fwd.alternatives()]:  # a backward kernel is offered only for a workspace that it can read
+        bwd = pdlib.RnnBwdPD(forward, **pins)
+        results += [(kernel, gradients(task, forward, kernel, diffs)) for kernel in [bwd, *bwd.alternatives()]]
+    assert all(result.keys() == {f"diff_{name}" for name in task.inputs} for _, result in results)
     for name in 2 * list(task.inputs):
         along = rng.standard_normal(task.inputs[name].shape)
         expected = reference.slope(task.inputs, name, along, diffs, **task.options)
-        for result in results:
+        for bwd, result in results:
             gradient = result[f"diff_{name}"]
             error = abs((gradient * along).sum() - expected)
             assert error <= tolerance * max(np.linalg.norm(gradient), 1), f"diff_{name} of {bwd!r}: {error}"

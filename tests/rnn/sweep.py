@@ -1,4 +1,7 @@
-"""A random RNN for each seed. For a long run: `python -m tests.rnn.sweep FIRST COUNT [large]`."""
+"""A random RNN for each seed. For a long run: `python -m tests.rnn.sweep FIRST COUNT [SIZE [aimed]]`.
+
+SIZE is "small" or "large". "aimed" draws only the cells and tensors that the generated kernel takes.
+"""
 
 import numpy as np
 
@@ -7,9 +10,10 @@ from tests.core import isolation
 from tests.rnn import problems
 
 
-def check_seed(seed, size="small"):
+def check_seed(seed, size="small", aim=None):
     rng = np.random.default_rng(seed)
-    task = problems.random_problem(rng, is_large=size == "large")
+    narrowed = {"cells": ("vanilla_rnn", "lbr_gru"), "tensors": problems.USUAL} if aim else {}
+    task = problems.random_problem(rng, **narrowed, is_large=size == "large")
     is_bf16 = rng.random() < 0.15 and "bf16" in pdlib.info().dtypes
     task, prop_kind = problems.in_bf16(task) if is_bf16 else task, problems.FORWARD[rng.integers(2)]
     pins, backward_pins = problems.random_pins(rng, task), problems.random_pins(rng, task, backward=True)

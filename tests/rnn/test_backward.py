@@ -20,12 +20,6 @@ from tests.rnn.problems import (
 from tests.support import assert_close, views
 
 
-@pytest.mark.parametrize(("cell", "activation", "direction", "layers"), list(problems.each_cell_and_direction()))
-def test_each_cell_and_direction(rng, cell, activation, direction, layers):
-    task = problem(rng, cell, direction, activation=activation, L=layers)
-    check_backward(rng, task, task.pd())
-
-
 @pytest.mark.parametrize(("cell", "tensors"), list(problems.each_optional_tensor()))
 def test_each_optional_tensor(rng, cell, tensors):
     task = problem(rng, cell, tensors=tensors, L=1 if "augru" in cell else 2)

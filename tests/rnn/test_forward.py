@@ -24,13 +24,6 @@ def run(inputs, **options):
 
 
 @both_passes
-@pytest.mark.parametrize(("cell", "activation", "direction", "layers"), list(problems.each_cell_and_direction()))
-def test_each_cell_and_direction(rng, prop_kind, cell, activation, direction, layers):
-    task = problem(rng, cell, direction, activation=activation, L=layers)
-    check_forward(task, task.pd(prop_kind))
-
-
-@both_passes
 @pytest.mark.parametrize(("cell", "tensors"), list(problems.each_optional_tensor()))
 def test_each_optional_tensor(rng, prop_kind, cell, tensors):
     task = problem(rng, cell, tensors=tensors, L=1 if "augru" in cell else 2)

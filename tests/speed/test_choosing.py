@@ -1,9 +1,11 @@
 import time
+from types import SimpleNamespace
 
 import numpy as np
 
 import pdlib
-from pdlib import nn
+from pdlib import nn, post_ops
+from pdlib.cpu.adapters import rewrites
 from tests.support import assert_close, normal, run_python
 
 PROGRAM = """
@@ -47,7 +49,17 @@ def test_tuning_passes_over_a_default_that_loses(rng):
     assert len(calls) == 1
 
 
-def test_a_tall_inner_product_with_post_ops(rng):
+def test_a_tall_inner_product_with_post_ops(rng, monkeypatch):
+    monkeypatch.setattr(rewrites, "runtime", lambda: SimpleNamespace(version=(3, 2, 0), isa="avx512_core"))
+    x, w, b, residual = normal(rng, 73, 1030), normal(rng, 70, 1030) / 32, normal(rng, 70), normal(rng, 73, 70)
+    attr = pdlib.Attr(post_ops=[post_ops.Binary("add", residual, "residual"), post_ops.Eltwise("relu")])
+    pd = pdlib.InnerProductFwdPD(x, w, b, prop_kind="forward_inference", attr=attr)
+    assert pd.impl.startswith("matmul:")
+    result = pd.create_primitive().execute(src=x, weights=w, bias=b, residual=residual)["dst"]
+    assert_close(result, np.maximum(x.astype(float) @ w.T + b + residual, 0))
+
+
+def test_a_tall_linear_layer_with_a_residual_and_an_activation_is_one_step(rng):
     layer, x, residual = nn.Linear(1030, 70), normal(rng, 73, 1030), normal(rng, 73, 70)
     plan = pdlib.compile(lambda x, residual: np.tanh(layer(x) + residual), x, residual)
     assert len(plan.steps) == 1
