@@ -1,31 +1,16 @@
-"""Every public name can be imported, and has a docstring."""
+"""Every public name can be imported, has a docstring and is on the reference page."""
 
-import importlib
 import inspect
 import pickle
+import re
 from types import UnionType
 
 import pytest
 
 import pdlib
+from tests.reference_page import COMMAND, PAGE, members, page, public_names
 
-MODULES = ["pdlib", "pdlib.post_ops", "pdlib.nn", "pdlib.nn.functional", "pdlib.nn.optim"]
-PUBLIC = {
-    f"{module.__name__}.{name}": getattr(module, name)
-    for module in map(importlib.import_module, MODULES)
-    for name in module.__all__
-}
-
-
-def members(cls):
-    """The public methods and properties that `cls` has from pdlib."""
-    return {
-        name
-        for base in cls.__mro__
-        if base.__module__.startswith("pdlib.")
-        for name, member in vars(base).items()
-        if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property))
-    }
+PUBLIC = public_names()
 
 
 def test_public_names_have_docstrings():
@@ -44,3 +29,15 @@ def test_functions_go_by_their_public_names(name):
     function = getattr(pdlib.nn.functional, name)
     assert function.__name__ == name and "rank" not in inspect.signature(function).parameters
     assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_the_reference_page_is_up_to_date():
+    is_current = PAGE.read_text(encoding="utf-8") == page()
+    assert is_current, f"docs/reference.md is out of date: run `{COMMAND}`"
+
+
+def test_the_reference_page_has_every_name_and_nothing_internal():
+    text = page()
+    listed = {*re.findall(r"^- `(\w+)", text, re.MULTILINE), *re.findall(r"^## .*?(\w+)$", text, re.MULTILINE)}
+    assert not {name.rpartition(".")[2] for name in PUBLIC} - listed
+    assert not re.findall(r"pdlib\.(?:cpu|desc|graph|plan|tracing)\.\w+|<class| at 0x|typing\.", text)
