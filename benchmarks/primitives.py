@@ -15,7 +15,7 @@ try:
     from pdlib.cpu.runtime.state import runtime
     from pdlib.cpu.runtime.threads import creating, using_threads
 except ModuleNotFoundError:  # under `--against` an earlier release
-    from pdlib.cpu.runtime import runtime
+    from pdlib.cpu.runtime import runtime  # isort: skip
     from pdlib.cpu.threads import creating, using_threads
 
 Values = Mapping[str, Any]

@@ -51,7 +51,7 @@ def _run(settings: Settings, name: str) -> Row:
     files, given = _files(settings, name, x), kept(f"{name}-{settings.seed}.npy", lambda path: np.save(path, x))
     runs: dict[str, list[dict[str, float]]] = {contender: [] for contender in files}
     results = {}
-    for _ in range(settings.rounds):
+    for _ in range(max(1, settings.rounds // 2)):  # each takes seconds
         for contender, file in files.items():
             stages, result = probes.isolated(probes.first_call, name, file, given, pdlib.get_num_threads())
             runs[contender].append(stages)
