@@ -188,10 +188,12 @@ def test_post_ops_run_in_order(rng, operand_shape, prop_kind):
     assert_close(given["dst"], expected)
 
 
-def test_relu_post_op_turns_nan_into_zero():
+def test_a_relu_post_op_keeps_nan_in_pdlibs_product_and_may_give_zero_in_onednns():
     src, weights = np.array([[np.nan], [2]], np.float32), np.ones((1, 1), np.float32)
     pd = InnerProductFwdPD(src, weights, attr=Attr(post_ops=[post_ops.Eltwise("relu")]))
-    assert np.nan_to_num(run(pd, src=src, weights=weights)["dst"]).tolist() == [[0], [2]]
+    results = {each.impl: run(each, src=src, weights=weights)["dst"] for each in [pd, *pd.alternatives()]}
+    assert all(np.nan_to_num(dst).tolist() == [[0], [2]] for dst in results.values())
+    assert {bool(np.isnan(dst[0, 0])) for name, dst in results.items() if name.startswith("pdlib:product")} == {True}
     assert np.isnan(run(InnerProductFwdPD(src, weights), src=src, weights=weights)["dst"][0, 0])
 
 
@@ -276,15 +278,11 @@ def test_scales(rng, mask):
     assert_close(run(pd, **given, src_scale=0.5, weights_scale=weights_scale, dst_scale=4)["dst"], expected / 4)
 
 
-def test_zero_points_are_honoured_or_refused(rng):
+def test_zero_points_are_honoured(rng):
     given = int8_tensors(rng, np.uint8, 63)
-    try:
-        pd = InnerProductFwdPD(**given, attr=Attr(zero_points={"src": 0}))
-    except pdlib.UnimplementedError as refusal:
-        assert "attributes" in str(refusal)
-    else:
-        expected = reference.inner_product(given["src"] - 3.0, given["weights"])
-        assert_close(run(pd, **given, src_zero_point=3)["dst"], expected)
+    pd = InnerProductFwdPD(**given, attr=Attr(zero_points={"src": 0}))
+    expected = reference.inner_product(given["src"] - 3.0, given["weights"])
+    assert_close(run(pd, **given, src_zero_point=3)["dst"], expected)
 
 
 @pytest.mark.parametrize(("shape", "channels"), [((0, 3), 4), ((2, 0), 4), ((2, 3), 0), ((2, 3, 0), 4)], ids=str)
