@@ -1,6 +1,6 @@
 """Layers with PyTorch's arguments, weights and results, on NumPy arrays."""
 
-from pdlib.nn import functional, optim
+from pdlib.nn import functional, init, optim
 from pdlib.nn.activations import (
     ELU,
     GELU,
@@ -20,12 +20,24 @@ from pdlib.nn.activations import (
     Softplus,
     Tanh,
 )
-from pdlib.nn.containers import ModuleList, Sequential
+from pdlib.nn.attention import MultiheadAttention
+from pdlib.nn.containers import ModuleDict, ModuleList, Sequential
 from pdlib.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
-from pdlib.nn.dense import Embedding, Flatten, Identity, Linear
+from pdlib.nn.dense import Embedding, Flatten, Identity, Linear, Upsample
 from pdlib.nn.init import manual_seed
 from pdlib.nn.module import Module
-from pdlib.nn.norms import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, LocalResponseNorm
+from pdlib.nn.norms import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    LayerNorm,
+    LocalResponseNorm,
+    RMSNorm,
+)
 from pdlib.nn.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -69,6 +81,9 @@ __all__ = [
     "Hardswish",
     "Hardtanh",
     "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -79,9 +94,12 @@ __all__ = [
     "MaxPool3d",
     "Mish",
     "Module",
+    "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
     "PReLU",
     "Parameter",
+    "RMSNorm",
     "ReLU",
     "ReLU6",
     "Sequential",
@@ -90,7 +108,9 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Tanh",
+    "Upsample",
     "functional",
+    "init",
     "manual_seed",
     "optim",
 ]

@@ -1,4 +1,4 @@
-"""Modules that hold a list of others."""
+"""Modules that hold others."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,15 +25,8 @@ class ModuleList(Module):
         # A slice of a Sequential keeps its names, so the next position may be taken.
         free_names = (name for name in map(str, itertools.count(len(self))) if name not in vars(self))
         for module in list(modules):
-            self._put(next(free_names), module)
+            self.add_module(next(free_names), module)
         return self
-
-    def _put(self, name: str, module: Module) -> None:
-        if not isinstance(module, Module):
-            raise ArgumentError(f"modules: expected instances of nn.Module, got {module!r}")
-        if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
-            raise ArgumentError(f"modules: expected names without dots that no method has, got {name!r}")
-        setattr(self, name, module)
 
     def __iter__(self) -> Iterator[Module]:
         return (module for _, module in self.named_children())
@@ -47,7 +40,7 @@ class ModuleList(Module):
         return getattr(self, self._pdlib_children[index])
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self._put(self._pdlib_children[index], module)
+        self.add_module(self._pdlib_children[index], module)
 
     @staticmethod
     def _holding(modules: dict[str, Module]) -> "ModuleList":
@@ -61,7 +54,7 @@ class Sequential(ModuleList):
     def __init__(self, *modules: Any) -> None:
         if len(modules) == 1 and isinstance(modules[0], Mapping):
             for name, module in modules[0].items():
-                self._put(name, module)
+                self.add_module(name, module)
         else:
             super().__init__(modules)
 
@@ -73,3 +66,59 @@ class Sequential(ModuleList):
         for module in self:
             x = module(x)
         return x
+
+
+class ModuleDict(Module):
+    """Modules by name, in the order in which they were added."""
+
+    def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
+        self.update(modules or {})
+
+    def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
+        """Add or replace modules, from a mapping or from pairs."""
+        try:
+            named = dict(modules)
+        except (TypeError, ValueError):
+            raise ArgumentError(f"modules: expected a mapping from names to modules, got {modules!r}") from None
+        for name, module in named.items():
+            self[name] = module
+
+    def keys(self) -> list[str]:
+        """The names."""
+        return list(self._pdlib_children)
+
+    def values(self) -> list[Module]:
+        """The modules."""
+        return [module for _, module in self.named_children()]
+
+    def items(self) -> list[tuple[str, Module]]:
+        """The names with their modules."""
+        return list(self.named_children())
+
+    def pop(self, key: str) -> Any:
+        """Remove a module and return it."""
+        module = self[key]
+        delattr(self, key)
+        return module
+
+    def clear(self) -> None:
+        """Remove all modules."""
+        for name in self.keys():
+            delattr(self, name)
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._pdlib_children:
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def __setitem__(self, key: str, module: Module) -> None:
+        self.add_module(key, module)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __len__(self) -> int:
+        return len(self._pdlib_children)

@@ -35,8 +35,8 @@ class _Filters(Module):
         Window.over(self.kernel_size, kernel_size, stride, dilation, padding)  # refuses a bad padding now
         first, second = channels.values()
         fan_in = second // groups * math.prod(self.kernel_size)
-        self.weight = init.uniform((first, second // groups, *self.kernel_size), fan_in)
-        self.bias = init.uniform((self.out_channels,), fan_in) if flag("bias", bias) else None
+        self.weight = init.new_uniform((first, second // groups, *self.kernel_size), fan_in)
+        self.bias = init.new_uniform((self.out_channels,), fan_in) if flag("bias", bias) else None
 
 
 class _Conv(_Filters):
@@ -57,8 +57,8 @@ class _Conv(_Filters):
         self.padding_mode = one_of("padding_mode", padding_mode, windows.PADDING_MODES)
 
     def forward(self, x: Any) -> Any:
-        geometry = self.stride, self.padding, self.dilation, self.groups, self.padding_mode
-        return windows.conv(x, self.weight, self.bias, *geometry, rank=self._rank)
+        geometry = self.stride, self.padding, self.dilation, self.groups
+        return windows.conv(x, self.weight, self.bias, *geometry, padding_mode=self.padding_mode, rank=self._rank)
 
 
 class _ConvTranspose(_Filters):
@@ -73,7 +73,9 @@ class _ConvTranspose(_Filters):
         groups: int = 1,
         bias: bool = True,
         dilation: PerAxis = 1,
+        padding_mode: str = "zeros",
     ) -> None:
+        one_of("padding_mode", padding_mode, ("zeros",))
         channels = {"in_channels": in_channels, "out_channels": out_channels}
         self._set_up(channels, kernel_size, stride, padding, dilation, groups, bias)
         self.output_padding = per_axis("output_padding", output_padding, self._rank, low=0)

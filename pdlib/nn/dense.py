@@ -1,16 +1,17 @@
-"""Linear and embedding layers, and those that only rearrange."""
+"""Linear and embedding layers, and those that only rearrange or resize."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pdlib.desc.array_ops.random import generator
-from pdlib.desc.checks import axis_index, flag, integer
+from pdlib.desc.checks import axis_index, flag, integer, one_of
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.nn import functional as F
 from pdlib.nn import init
+from pdlib.nn.functional.resizing import MODES
 from pdlib.nn.module import Module
-from pdlib.tracing.parameter import Parameter
 
 
 class Linear(Module):
@@ -18,8 +19,8 @@ class Linear(Module):
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features, self.out_features = integer("in_features", in_features), integer("out_features", out_features)
-        self.weight = init.uniform((out_features, in_features), in_features)
-        self.bias = init.uniform((out_features,), in_features) if flag("bias", bias) else None
+        self.weight = init.new_uniform((out_features, in_features), in_features)
+        self.bias = init.new_uniform((out_features,), in_features) if flag("bias", bias) else None
 
     def forward(self, x: Any) -> Any:
         return F.linear(x, self.weight, self.bias)
@@ -35,7 +36,7 @@ class Embedding(Module):
         table = generator().standard_normal(MemoryDesc((num_embeddings, embedding_dim)).shape, np.float32)
         if padding_idx is not None:
             table[padding_idx] = 0
-        self.weight = Parameter(table)
+        self.weight = init.adopted(table)
 
     def forward(self, indices: Any) -> Any:
         return F.embedding(indices, self.weight, self.padding_idx)
@@ -49,6 +50,26 @@ class Flatten(Module):
 
     def forward(self, x: Any) -> Any:
         return F.flatten(x, self.start_dim, self.end_dim)
+
+
+class Upsample(Module):
+    """Resizes the spatial axes of (N, C, ...). See `F.interpolate`."""
+
+    def __init__(
+        self,
+        size: int | Sequence[int] | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        self.size, self.scale_factor, self.mode = size, scale_factor, one_of("mode", mode, MODES)
+        self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
+
+    def forward(self, x: Any) -> Any:
+        return F.interpolate(
+            x, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor
+        )
 
 
 class Identity(Module):

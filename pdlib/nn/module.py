@@ -4,50 +4,39 @@ from __future__ import annotations
 
 import copyreg
 import textwrap
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from pdlib.cpu.runtime.threads import get_num_threads
 from pdlib.desc.checks import flag, one_of
-from pdlib.desc.dtypes import Array
 from pdlib.errors import ArgumentError, Error, UnimplementedError
-from pdlib.graph.constants import current_states
 from pdlib.graph.trace import PRECISIONS, Ranges, Trace, current
+from pdlib.nn.holder import Holder
 from pdlib.nn.stored_formats import current_module_state
 from pdlib.plan.cache import PlanCache, inference_tracer, tick
 from pdlib.plan.training import Backward, TrainingTemplate
 from pdlib.tracing.arrays import F32
-from pdlib.tracing.parameter import FORMAT_VERSION, Parameter, assign
+from pdlib.tracing.parameter import FORMAT_VERSION, Parameter
 from pdlib.tracing.recording import record_for_every_size
-from pdlib.tracing.traced import fixed_copy
 from pdlib.tracing.tree import TUPLE, call_signature
-from pdlib.tracing.watching import Observed
 
 _ndarray, _current_trace = np.ndarray, current.get
-
-
-class IncompatibleKeys(NamedTuple):
-    """What `load_state_dict` found no array for, and the arrays that it had no place for."""
-
-    missing_keys: list[str]
-    unexpected_keys: list[str]
 
 
 class _NoMode(ArgumentError, AttributeError):
     """An AttributeError too, so that `hasattr` and a model's own attribute `training` work."""
 
 
-class Module(Observed):
+class Module(Holder):
     """Holds parameters and other modules as attributes, and computes `forward`.
 
     `forward` runs once, on traced values. Later calls run the plan that it gave, whatever their sizes.
     """
 
     # Names that start with _pdlib_ are neither watched nor pickled.
-    _pdlib_children: list[str]  # the names of the attributes that are modules
     _pdlib_plans: PlanCache
     _winograd = _training = True
     _precision: str | None = None  # that of the module around it
@@ -135,86 +124,6 @@ class Module(Observed):
             raise
         finally:
             trace.label, trace.winograd, trace.is_training, trace.precision = outer
-
-    def named_children(self) -> Iterator[tuple[str, Module]]:
-        """The modules that are attributes of this one."""
-        return ((name, vars(self)[name]) for name in self._pdlib_children)
-
-    def named_modules(self) -> Iterator[tuple[str, Module]]:
-        """This module, named "", and all inside it by their dotted names. A shared module comes once for each name."""
-        stack: list[tuple[str, Module, tuple[int, ...]]] = [("", self, ())]
-        while stack:
-            name, module, parents = stack.pop()
-            if id(module) not in parents:
-                yield name, module
-                children = reversed(list(module.named_children()))
-                stack += [(f"{name}.{key}".lstrip("."), child, (*parents, id(module))) for key, child in children]
-
-    def _named_state(self) -> dict[str, Parameter]:
-        return {
-            f"{prefix}.{name}".lstrip("."): value
-            for prefix, module in self.named_modules()
-            for name, value in vars(module).items()
-            if isinstance(value, Parameter)
-        }
-
-    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        """The parameters, frozen ones included, but no buffers. A shared one comes once, under its first name."""
-        first_names: dict[Parameter, str] = {}
-        for name, parameter in self._named_state().items():
-            first_names.setdefault(parameter, name)
-        return ((name, parameter) for parameter, name in first_names.items() if not parameter.is_buffer)
-
-    def parameters(self) -> Iterator[Parameter]:
-        """The parameters, frozen ones included, but no buffers."""
-        return (parameter for _, parameter in self.named_parameters())
-
-    def get_parameter(self, name: str) -> Parameter:
-        """The parameter under a dotted name."""
-        found: Any = self
-        for part in str(name).split("."):
-            found = vars(found).get(part) if isinstance(found, Module) else None
-        if not isinstance(found, Parameter):
-            raise ArgumentError(f"name: expected a key of state_dict(), got {name!r}")
-        return found
-
-    def state_dict(self) -> dict[str, Array]:
-        """Every parameter and buffer under PyTorch's key, as a read-only array that later changes leave alone."""
-        named = self._named_state()
-        states = current_states(named.values())
-        return {name: at.array if current.get() else states[at].array.view() for name, at in named.items()}
-
-    def load_state_dict(self, arrays: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Copy `arrays` into the parameters: all of them or, on an error, none. `strict` wants every key to match."""
-        if not isinstance(arrays, Mapping):
-            raise ArgumentError(f"arrays: expected a mapping from names to arrays, got {type(arrays).__name__}")
-        state, given = self._named_state(), set(arrays)
-        loaded = {state[name] for name in given & state.keys()}
-        missing = [name for name, at in state.items() if at not in loaded and not name.endswith("num_batches_tracked")]
-        unexpected = [name for name in arrays if name not in state]
-        if strict and (missing or unexpected):
-            raise ArgumentError(
-                f"arrays: expected the keys of state_dict(); missing {missing}, unexpected {unexpected}"
-            )
-        assign({state[name]: (name, arrays[name]) for name in state if name in given})
-        return IncompatibleKeys(missing, unexpected)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        held = vars(self).get(name)
-        if isinstance(held, Parameter) and not isinstance(value, Parameter) and value is not None:
-            assign({held: (name, value)})
-            return
-        is_new_child = isinstance(value, Module) and not isinstance(held, Module)
-        super().__setattr__(name, fixed_copy(value) if isinstance(value, np.ndarray) else value)
-        if is_new_child and vars(self).get(name) is value:
-            self._pdlib_children.append(name)
-        elif isinstance(held, Module) and not isinstance(value, Module):
-            self._pdlib_children.remove(name)
-
-    def __delattr__(self, name: str) -> None:
-        super().__delattr__(name)
-        if name in self._pdlib_children:
-            self._pdlib_children.remove(name)
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = {name: value for name, value in vars(self).items() if not name.startswith("_pdlib_")}

@@ -29,7 +29,7 @@ class _MaxPool(_Pool):
         ceil_mode: bool = False,
     ) -> None:
         if return_indices:
-            raise UnimplementedError("return_indices: expected False, since oneDNN keeps the positions to itself")
+            raise UnimplementedError("return_indices: expected False, got True, which is not supported")
         self._set_window(kernel_size, stride, padding, ceil_mode)
         self.dilation = dilation
 
@@ -61,7 +61,7 @@ class _AdaptiveAvgPool(_Pool):
         self.output_size = output_size
 
     def forward(self, x: Any) -> Any:
-        return windows.adaptive_avg_pool(x, self.output_size, self._rank)
+        return windows.adaptive_avg_pool(x, self.output_size, rank=self._rank)
 
 
 class MaxPool1d(_MaxPool):

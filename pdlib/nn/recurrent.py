@@ -43,7 +43,7 @@ class _Recurrent(Module):
             shapes |= {"weight_hr": (state, hidden_size)} if self.proj_size else {}
             for suffix in self._directions.values():
                 for name, shape in shapes.items():
-                    setattr(self, f"{name}_l{layer}{suffix}", init.uniform(shape, hidden_size))
+                    setattr(self, f"{name}_l{layer}{suffix}", init.new_uniform(shape, hidden_size))
 
     @property
     def _directions(self) -> dict[str, str]:

@@ -60,7 +60,7 @@ CASES = [
     ("Hardtanh(1, 0)(ones(2))", "max_val", "0"),
     ("GELU('fast')(ones(2))", "approximate", "'fast'"),
     ("Softplus(0)(ones(2))", "beta", "0"),
-    ("Softplus(1, 2)(ones(2))", "threshold", "2"),
+    ("Softplus(1, None)(ones(2))", "threshold", "None"),
     ("PReLU(3)(ones(2, 4))", "weight", "(3,)"),
     ("Softmax(2)(ones(2, 2))", "dim", "2"),
     ("Flatten(2, 1)(ones(2, 2, 2))", "end_dim", "1"),

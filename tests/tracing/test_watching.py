@@ -301,7 +301,7 @@ RANDOM = [
     "os.urandom(2)",
     "secrets.token_hex()",
     "uuid.uuid4()",
-    "init.uniform((2, 2), 2)",
+    "init.new_uniform((2, 2), 2)",
 ]
 CLOCKS = ["time.time()", "time.perf_counter_ns()", "datetime.datetime.now()", "time.localtime()"]
 

@@ -25,7 +25,16 @@ from pdlib.nn.functional.activations import (
 )
 from pdlib.nn.functional.dense import embedding, flatten, linear, scaled_dot_product_attention
 from pdlib.nn.functional.losses import cross_entropy, mse_loss
-from pdlib.nn.functional.norms import batch_norm, group_norm, layer_norm, local_response_norm
+from pdlib.nn.functional.norms import (
+    batch_norm,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    local_response_norm,
+    normalize,
+    rms_norm,
+)
+from pdlib.nn.functional.resizing import interpolate, pad
 from pdlib.nn.functional.wrapping import in_each_rank
 
 conv1d, conv2d, conv3d = in_each_rank(windows.conv)
@@ -59,6 +68,8 @@ __all__ = [
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "instance_norm",
+    "interpolate",
     "layer_norm",
     "leaky_relu",
     "linear",
@@ -69,11 +80,14 @@ __all__ = [
     "max_pool3d",
     "mish",
     "mse_loss",
+    "normalize",
+    "pad",
     "prelu",
     "rand_like",
     "randn_like",
     "relu",
     "relu6",
+    "rms_norm",
     "scaled_dot_product_attention",
     "sigmoid",
     "silu",

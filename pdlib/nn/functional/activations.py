@@ -4,7 +4,7 @@ import math
 
 from pdlib.desc.array_ops.random import Random
 from pdlib.desc.array_ops.terms import call, where
-from pdlib.desc.checks import axis_index, one_of, real
+from pdlib.desc.checks import axis_index, flag, one_of, real
 from pdlib.desc.kinds.softmax import Softmax
 from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph import ops
@@ -76,11 +76,13 @@ def tanh(input: Value) -> Value:
 
 @on_arrays
 def softplus(input: Value, beta: float = 1.0, threshold: float = 20.0) -> Value:
-    """`log(1 + exp(beta * x)) / beta`. A `threshold` from 20 up makes no difference in f32; a lower one is refused."""
-    real("threshold", threshold, 20)
+    """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
     if not real("beta", beta):
         raise ArgumentError(f"beta: expected a number other than 0, got {beta!r}")
-    return ops.compute(lambda x: call("softplus", x * beta) / beta if beta != 1 else call("softplus", x), input)
+    soft = ops.compute(lambda x: call("softplus", x * beta) / beta if beta != 1 else call("softplus", x), input)
+    if real("threshold", threshold) >= 20:  # from there on the two agree in f32
+        return soft
+    return ops.compute(lambda x, y: where(x * beta > threshold, x, y), input, soft)
 
 
 @on_arrays
@@ -127,9 +129,10 @@ def log_softmax(input: Value, dim: int | None = None) -> Value:
     return softmax_of(input, dim, "log")
 
 
-def dropout_of(input: Value, p: float) -> Value:
-    """Dropout in the training pass, and `input` itself in inference."""
-    if not real("p", p, 0, 1) or not active().is_training:
+def dropout_of(input: Value, p: float, training: bool | None = None) -> Value:
+    """Dropout if `training`, which by default holds in the training pass."""
+    is_training = active().is_training if training is None else flag("training", training)
+    if not real("p", p, 0, 1) or not is_training:
         return input
     chances, factor = ops.add(Random(is_normal=False), shape=input.shape), 1 / (1 - p) if p < 1 else 0
     return ops.compute(
@@ -138,9 +141,9 @@ def dropout_of(input: Value, p: float) -> Value:
 
 
 @on_arrays
-def dropout(input: Value, p: float = 0.5) -> Value:
-    """Under `vjp`, zeroes elements at the rate `p` and scales up the rest. Does nothing in inference."""
-    return dropout_of(input, p)
+def dropout(input: Value, p: float = 0.5, training: bool | None = None, inplace: bool = False) -> Value:
+    """Zeroes elements at the rate `p` and scales up the rest: if `training`, or by default under `vjp`."""
+    return dropout_of(input, p, training)
 
 
 @on_arrays

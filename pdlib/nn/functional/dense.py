@@ -58,6 +58,7 @@ def scaled_dot_product_attention(
     attn_mask: Exact | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
+    *,
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Value:
@@ -93,12 +94,12 @@ def scaled_dot_product_attention(
         if enable_gqa:
             groups = ops.elementwise("floor_divide", ops.iota(query.shape[-3:-2]), query.shape[-3] // key.shape[-3])
             key, value = (ops.take(tensor, groups, tensor.ndim - 3) for tensor in (key, value))
-        return ops.matmul(dropout_of(_weights(op, query, key, attn_mask), dropout_p), value)
+        return ops.matmul(dropout_of(attention_weights(op, query, key, attn_mask), dropout_p), value)
     return ops.attention(op, query, key, value, attn_mask, leading)
 
 
-def _weights(op: Attention, query: Value, key: Value, mask: Value | None) -> Value:
-    """The whole matrix of attention's weights, which dropout needs."""
+def attention_weights(op: Attention, query: Value, key: Value, mask: Value | None) -> Value:
+    """The whole matrix of attention's weights. A row that may attend nowhere gives zeros."""
     scores = ops.elementwise("mul", ops.matmul(query, ops.swap_axes(key)), op.scale)
     if op.is_causal:
         mask = ops.compute(lambda: index(1) <= index(0), shape=scores.shape[-2:])

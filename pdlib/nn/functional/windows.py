@@ -37,6 +37,7 @@ def conv(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    *,
     padding_mode: str = "zeros",
     rank: int = 2,
 ) -> Value:
@@ -47,7 +48,7 @@ def conv(
 
     def convolve(x: Value) -> Value:
         _expect_channels(x, weight.shape[1] * groups)
-        _expect_pixels(x)
+        expect_pixels(x)
         window = _window(x, kernel, stride, dilation, padding)
         if mode:
             x = ops.pad_with_own(x, [(0, 0), (0, 0), *zip(window.before, window.after, strict=True)], mode)
@@ -68,6 +69,7 @@ def conv_transpose(
     output_padding: PerAxis = 0,
     groups: int = 1,
     dilation: PerAxis = 1,
+    *,
     rank: int = 2,
 ) -> Value:
     """Transposed convolution with `weight` (in, out / groups, ...)."""
@@ -94,6 +96,7 @@ def max_pool(
     padding: PerAxis = 0,
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
+    *,
     rank: int = 2,
 ) -> Value:
     """The largest value in each window. `stride` defaults to `kernel_size`."""
@@ -114,6 +117,7 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
+    *,
     rank: int = 2,
 ) -> Value:
     """The mean of each window. `stride` defaults to `kernel_size`."""
@@ -137,7 +141,7 @@ def avg_pool(
 
 
 @on_arrays
-def adaptive_avg_pool(input: Value, output_size: Any, rank: int = 2) -> Value:
+def adaptive_avg_pool(input: Value, output_size: Any, *, rank: int = 2) -> Value:
     """The mean over `output_size` windows along each spatial axis. None keeps an axis as it is."""
 
     def pool(x: Value) -> Value:
@@ -146,7 +150,7 @@ def adaptive_avg_pool(input: Value, output_size: Any, rank: int = 2) -> Value:
             raise ShapeError(
                 f"output_size: expected one integer, or one for each of {rank} spatial axes, got {output_size!r}"
             )
-        _expect_pixels(x)
+        expect_pixels(x)
         counts = {
             axis: checked_size("output_size", size_of(count), 1)
             for axis, count in enumerate(wanted, 2)
@@ -197,6 +201,7 @@ def _expect_channels(x: Value, channels: int) -> None:
         raise ShapeError(f"input: expected {channels} channels along axis 1, got shape {x.shape}")
 
 
-def _expect_pixels(x: Value) -> None:
+def expect_pixels(x: Value) -> None:
+    """Refuse (N, C, ...) data with an empty spatial axis."""
     if 0 in x.shape[2:]:
         raise ShapeError(f"input: expected spatial axes that are not empty, got shape {x.shape}")

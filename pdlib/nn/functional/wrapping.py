@@ -9,7 +9,9 @@ from pdlib.desc.checks import expect_ndim
 from pdlib.errors import ArgumentError
 from pdlib.graph import ops
 from pdlib.graph.node import Value
+from pdlib.graph.trace import current
 from pdlib.plan.cache import planned
+from pdlib.tracing.arrays import as_array
 from pdlib.tracing.traced import Traced, value_of
 
 # An argument that keeps its type, such as indices or a mask. One that is annotated with `Value` arrives as f32.
@@ -18,32 +20,59 @@ Exact = Annotated[Value, "exact"]
 _REQUIRED, _OPTIONAL = (Value, Exact), (Value | None, Exact | None)
 
 
+class _Shown(str):
+    """An annotation that `help` prints without quotes."""
+
+    __repr__ = str.__str__
+
+
 def on_arrays(function: Callable[..., Value]) -> Callable[..., Any]:
     """The public form of `function`: it takes arrays where that takes values, and returns an array."""
+    return public_form(function, lambda given: Traced(function(**given)), "array")
+
+
+def public_form(
+    function: Callable[..., Value], body: Callable[[dict[str, Any]], Any], returns: str
+) -> Callable[..., Any]:
+    """A function with the arguments of `function`. It runs `body` on them, as a plan if no trace is in progress."""
     declared = inspect.signature(function)
     tensors = {
         name: at.annotation for name, at in declared.parameters.items() if at.annotation in _REQUIRED + _OPTIONAL
     }
+    positional = [name for name, at in declared.parameters.items() if at.kind is not at.KEYWORD_ONLY]
+    names = frozenset(declared.parameters)
 
     @planned
-    def traced(*arguments: Any) -> Any:
-        given = dict(zip(declared.parameters, arguments, strict=True))
+    def traced(*arguments: Any, **options: Any) -> Any:
+        call = declared.bind(*arguments, **options)
+        call.apply_defaults()
+        given = dict(call.arguments)
         for name, annotation in tensors.items():
             if given[name] is not None:
                 given[name] = (value_of if annotation in (Exact, Exact | None) else floats_of)(given[name], name)
             elif annotation in _REQUIRED:
                 raise ArgumentError(f"{name}: expected an array, got None")
-        return Traced(function(**given))
+        return body(given)
+
+    def prepared(name: str, value: Any) -> Any:
+        """A plan would take a list for data, and a number or a tuple for a setting."""
+        if name not in tensors:
+            return _as_setting(value)
+        return as_array(name, value) if type(value) in (int, float, tuple) and current.get() is None else value
 
     @wraps(function)
     def public(*arguments: Any, **options: Any) -> Any:
-        call = declared.bind(*arguments, **options)
-        call.apply_defaults()
-        return traced(*(value if name in tensors else _as_setting(value) for name, value in call.arguments.items()))
+        if len(arguments) > len(positional) or not names.issuperset(options):
+            declared.bind(*arguments, **options)  # raises the TypeError
+        options = options and {name: prepared(name, value) for name, value in options.items()}
+        return traced(*map(prepared, positional, arguments), **options)
 
-    shown = {name: "array" if annotation in _REQUIRED else "array | None" for name, annotation in tensors.items()}
-    parameters = [at.replace(annotation=shown.get(name, at.annotation)) for name, at in declared.parameters.items()]
-    vars(public)["__signature__"] = declared.replace(parameters=parameters, return_annotation="array")
+    shown = {
+        name: _Shown("array" if annotation in _REQUIRED else "array | None") for name, annotation in tensors.items()
+    }
+    public.__annotations__ = function.__annotations__ | shown | {"return": _Shown(returns)}
+    parameters = [at.replace(annotation=public.__annotations__[name]) for name, at in declared.parameters.items()]
+    vars(public)["__signature__"] = declared.replace(parameters=parameters, return_annotation=_Shown(returns))
     return public
 
 
