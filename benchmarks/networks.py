@@ -123,8 +123,9 @@ def _perceptron(nn: ModuleType, width: int) -> list[Any]:
 
 def _on_pixels(nn: ModuleType, *layers: Any) -> Any:
     """`layers` on the channels of each pixel."""
-    move = _arrays(nn).moveaxis
-    return module(nn, lambda self, x: move(self.body(move(x, 1, 3)), 3, 1), body=nn.Sequential(*layers))
+    permute = getattr(_arrays(nn), "permute", np.transpose)
+    body = nn.Sequential(*layers)
+    return module(nn, lambda self, x: permute(self.body(permute(x, (0, 2, 3, 1))), (0, 3, 1, 2)), body=body)
 
 
 def convnext_tiny(nn: ModuleType) -> Any:
@@ -163,7 +164,7 @@ def vit_b16(nn: ModuleType) -> Any:
 
     def forward(self: Any, images: Any) -> Any:
         patches = self.patches(images).reshape(images.shape[0], 768, -1).swapaxes(1, 2)
-        first = _arrays(nn).broadcast_to(self.class_token, (images.shape[0], 1, 768))
+        first = 0 * patches[:, :1] + self.class_token  # a broadcast that earlier releases trace too
         return self.head(self.encoder(_arrays(nn).concatenate([first, patches], 1) + self.positions)[:, 0])
 
     learned = {"class_token": _parameter(nn, 1, 1, 768), "positions": _parameter(nn, 1, 197, 768)}

@@ -43,7 +43,9 @@ def executed(pd: pdlib.PrimitiveDesc, values: Values, results: Sequence[str] = (
 def raw(step: Contender) -> Contender:
     """The `dnnl_primitive_execute` inside a bound contender, on its memory and threads, with nothing around it."""
     (program,), execute = step.call._idle, runtime().c.dnnl_primitive_execute  # type: ignore[attr-defined]
-    (call,) = (call for call in program._calls if getattr(call, "func", None) is execute)
+    # The first name is that of earlier releases.
+    calls = getattr(program, "_calls", None) or program._prepared or program.prepare()
+    (call,) = (call for call in calls if getattr(call, "func", None) is execute)
     # The step owns the C objects, so the closure must keep it alive.
     return Contender(call, lambda _: step.read(None), partial(creating, program._first_threads))
 

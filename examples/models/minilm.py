@@ -29,8 +29,7 @@ class Embeddings(nn.Module):
         self.token_type_embeddings, self.LayerNorm = nn.Embedding(2, WIDTH), nn.LayerNorm(WIDTH, EPSILON)
 
     def forward(self, ids: Any) -> Any:
-        positions = np.arange(ids.shape[1])
-        fixed = self.position_embeddings(positions) + self.token_type_embeddings(np.zeros_like(positions))
+        fixed = self.position_embeddings(np.arange(ids.shape[1])) + self.token_type_embeddings.weight[0]
         return self.LayerNorm(self.word_embeddings(ids) + fixed)
 
 
