@@ -8,7 +8,7 @@ from attrs import define, field
 
 import pdlib
 from pdlib.cli import reports
-from pdlib.cli.describe import describe
+from pdlib.cli.describe import Job, describe
 from pdlib.cli.logs.reader import Line, Log
 from pdlib.cli.logs.translation import translate
 from pdlib.cli.options import Case
@@ -70,16 +70,14 @@ class Row:
             job = describe(self.case)
             self.notes += job.notes
             self.report = reports.on(self.text, job, seconds)
-            if self.case.driver != "reorder" and self.case.with_open_formats() != self.case:
-                opened = describe(self.case.with_open_formats())
-                if (opened.pd.impl, opened.pd.inputs, opened.pd.outputs) != (
-                    job.pd.impl,
-                    job.pd.inputs,
-                    job.pd.outputs,
-                ):
-                    self.open_report = reports.on(self.text, opened, seconds)
         except (pdlib.Error, MemoryError) as error:
             self.error = str(error)
+            return
+        try:
+            if opened := _with_open_formats(self.case, job.pd):
+                self.open_report = reports.on(self.text, opened, seconds)
+        except (pdlib.Error, MemoryError) as error:
+            self.notes.append(f"it cannot run with open formats: {error}")
 
     def record(self) -> dict[str, Any]:
         """Its object in JSON."""
@@ -94,6 +92,14 @@ class Row:
             "notes": self.notes,
             **({"error": self.error} if self.error else {}),
         }
+
+
+def _with_open_formats(case: Case, pinned: pdlib.PrimitiveDesc) -> Job | None:
+    """The job with every format open, if that changes the kernel or a layout. A reorder is its formats."""
+    if case.driver == "reorder" or case.with_open_formats() == case:
+        return None
+    job = describe(case.with_open_formats())
+    return None if (job.pd.impl, job.pd.inputs, job.pd.outputs) == (pinned.impl, pinned.inputs, pinned.outputs) else job
 
 
 def ranked_rows(log: Log) -> list[Row]:
