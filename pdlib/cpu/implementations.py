@@ -52,6 +52,7 @@ IMPLEMENTATIONS = [
     Implementation("onednn", _onednn_offer),
     _generated("expression", expression_kernel, "expression"),
     _generated("product", product_kernel, "inner_product", "matmul", "convolution", takes_epilogue=True),
+    _generated("narrow", product_kernel, "narrow_product", takes_epilogue=True),
     _generated("depthwise", depthwise_kernel, "convolution", takes_epilogue=True),
     _generated("attention", attention_kernel, "attention"),
     _generated("recurrence", recurrence_kernel, "rnn"),

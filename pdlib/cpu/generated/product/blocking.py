@@ -7,6 +7,7 @@ from pdlib.cpu.generated.product.panels import LINE, tile_height
 DEEPEST_CHUNK = 512  # a panel of this depth and the next one stay in L2 beside a block of rows
 DEEPEST_STREAMED_CHUNK = 4096  # for dot products, and for one tile of rows, which reads a panel only once
 DEEPEST_WAITING_CHUNK = 192  # for rows that wait for their weights: nothing hides the loading of the first piece
+SCALED_CHUNK = 512  # each chunk of a row of int8 has its own scale, so this must not depend on the rows
 BLOCK_BYTES = 256 * 1024  # of the left operand
 MOST_BLOCK_ROWS = 192
 MOST_OPEN_COLUMNS = 1024  # whose sums wait in scratch for the next chunk of depth
@@ -47,13 +48,15 @@ class Sizes(NamedTuple):
     row_step: int
 
 
-def blocking_for(sizes: Sizes, reading: Reading, has_windows: bool, threads: int) -> Blocking[int]:
-    """The blocks for these sizes, on at most so many threads."""
+def blocking_for(sizes: Sizes, reading: Reading, copies_rows: bool, threads: int, scales_rows: bool = False) -> Blocking[int]:
+    """The blocks for these sizes, on at most so many threads. Depth counts words."""
     _, rows, depth, columns, width, row_step = sizes
     panels, height = -(-columns // width), tile_height()
     row_parts, column_parts = _grid(sizes, threads) if threads > 1 else (1, 1)
     deepest = DEEPEST_CHUNK
-    if not has_windows and (reading == "dots" or (rows <= height and reading in ("packed", "in_place"))):
+    if scales_rows:
+        deepest = SCALED_CHUNK
+    elif not copies_rows and (reading == "dots" or (rows <= height and reading in ("packed", "in_place"))):
         deepest = DEEPEST_STREAMED_CHUNK
     elif reading == "packed" and rows <= ROWS_THAT_HIDE_LOADING and depth * columns > MOST_RESIDENT_WEIGHTS:
         deepest = DEEPEST_WAITING_CHUNK

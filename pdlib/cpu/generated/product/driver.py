@@ -16,7 +16,7 @@ STREAMING_DISTANCE = 4096  # the bytes by which a lone tile prefetches ahead of 
 
 
 class Layout(NamedTuple, Generic[Number]):
-    """Sizes and steps, in f32. A thread's scratch holds a copy of rows, a copy of a panel, and the sums."""
+    """Sizes, and steps in f32 or, for right, in bytes. A thread's scratch holds a copy of rows, a copy of a panel, and the sums."""
 
     depth: Number
     columns: Number
@@ -86,7 +86,7 @@ def _offset(indices: list[Value], steps: list[Value]) -> Value:
 class _Driver:
     def __init__(self, launch: Launch) -> None:
         self.tile, self.last_tile, self.copy_rows, self.copy_panel, self.finish = (Callee(launch) for _ in range(5))
-        self.left, self.right, scratch = launch.pointer(), launch.pointer(), launch.pointer()
+        self.left, self.right, scratch = launch.pointer(), launch.pointer("u8"), launch.pointer()
         self.layout = Layout[Value](*launch.integers(len(Layout._fields)))
         self.blocking = Blocking[Value](*launch.integers(len(Blocking._fields)))
         self.sizes, self.left_steps, self.right_steps = (launch.integers(BATCH_AXES + 1) for _ in range(3))
@@ -131,11 +131,11 @@ class _Driver:
         columns, copy = minimum(layout.width, layout.columns - piece.column), self.scratch + layout.panel_offset
         with when(self.copy_panel.is_given):
             self.copy_panel(piece.right, copy, depth, columns)
-        right = copy.choose(self.copy_panel.is_given, piece.right)
+        right = copy.to("u8").choose(self.copy_panel.is_given, piece.right)
         row_step = select(self.copy_rows.is_given, layout.copied_row, self.left_steps[-1])
         tiles = _divided_up(block.rows, tile_height())
         lowest, taller_tiles, pace = block.rows // tiles, block.rows % tiles, _divided_up(layout.panel_pace, tiles)
-        ahead = piece.upcoming.to("u8").choose(tiles > 1, right.to("u8") + STREAMING_DISTANCE)
+        ahead = piece.upcoming.choose(tiles > 1, right + STREAMING_DISTANCE)
         multiply_tile = self.last_tile.choose(columns < layout.width, self.tile)
         row = Variable(0)
         with loop(0, tiles, self.blocking.finished_tiles) as first_tile:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pdlib.cpu.adapters.post_op_terms import epilogue_of
 from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import loop
+from pdlib.cpu.codegen.dots import to_bf16
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer
 from pdlib.cpu.codegen.routines import Routine, bound_arguments
@@ -55,14 +56,14 @@ class Finish(NamedTuple):
         for tensor in self.tensors:
             bound += (at[tensor.name], *[0 if axis is None else tensor.outer[axis] for axis in axes], tensor.inner)
         forms = tuple([(tensor.data_type, min(tensor.inner, 2)) for tensor in self.tensors[1:]])
-        return Routine(compiled(finish_rows, self.term, forms, self.has_bias), bound)
+        return Routine(compiled(finish_rows, self.term, forms, self.has_bias, self.tensors[0].data_type), bound)
 
 
-def expect_f32(request: Request) -> None:
+def expect_f32(request: Request, may_round: bool = False) -> None:
     """Decline other arithmetic. The operands of an epilogue may have any type."""
     if any(md.data_type != "f32" for name, md in request.mds.items() if request.op.tensor(name)):
         raise UnimplementedError("it covers only f32")
-    if request.attr.scales or request.attr.fpmath_mode != "strict":
+    if request.attr.scales or (request.attr.fpmath_mode != "strict" and not may_round):
         raise UnimplementedError("it takes no scales, and only the floating-point mode 'strict'")
     if not all(md.size for md in request.mds.values()):
         raise UnimplementedError("a tensor is empty")
@@ -127,11 +128,11 @@ class _Rows:
             self.at(row, column).prefetch()
 
 
-def finish_rows(call: Launch, term: Term, forms: tuple[tuple[str, int], ...], has_bias: bool) -> None:
+def finish_rows(call: Launch, term: Term, forms: tuple[tuple[str, int], ...], has_bias: bool, dst_type: str = "f32") -> None:
     """Called with the sums, their rows and columns, and their corner in dst: batch indices, row and column."""
     bound = bound_arguments(call)
     sums, (height, columns, *corner), sums_step = call.pointer(), call.integers(4 + BATCH_AXES), bound.integer()
-    dst, *operands = (_Rows(bound, corner, *form) for form in (("f32", 1), *forms))
+    dst, *operands = (_Rows(bound, corner, *form) for form in ((dst_type, 1), *forms))
     bias = operands.pop() if has_bias else None
 
     def finish_vector(row: Value, column: Value, mask: Value | None) -> None:
@@ -140,7 +141,8 @@ def finish_rows(call: Launch, term: Term, forms: tuple[tuple[str, int], ...], ha
         sources += [operand.load(row, column, mask) for operand in operands]
         for tensor in (dst, *operands):
             tensor.prefetch(row + height, column)  # what the next call will want
-        dst.at(row, column).store(0, evaluate([term], lambda leaf: sources[leaf.value])[0], mask)
+        (result,) = evaluate([term], lambda leaf: sources[leaf.value])
+        dst.at(row, column).store(0, to_bf16(result) if dst_type == "bf16" else result, mask)
 
     for column, mask in in_fewest_vectors(columns):
         with loop(0, height) as row:

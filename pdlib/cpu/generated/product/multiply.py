@@ -1,22 +1,31 @@
 """Routines that compute one tile of sums. Rows of sums lie `widest_panel()` apart."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 from pdlib.cpu.codegen.control import loop, when
+from pdlib.cpu.codegen.dots import add_bf16_pairs, add_byte_quads
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes, stack_array
 from pdlib.cpu.codegen.routines import bound_arguments
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.unrolling import walk
-from pdlib.cpu.codegen.values import Operand, Value, minimum, shuffle, vector
-from pdlib.cpu.generated.product.panels import LINE, tile_height, widest_panel
+from pdlib.cpu.codegen.values import BITS, Operand, Value, constant, minimum, rounded, shuffle, vector
+from pdlib.cpu.generated.casts import converted, stored_kind
+from pdlib.cpu.generated.product.panels import IN_A_WORD, LINE, tile_height, widest_panel
+from pdlib.cpu.generated.product.rounding import CODES, EXCESS, SCALE
 from pdlib.cpu.generated.tiles import Tile
 
 BUSY_SUMS = 8  # independent sums that hide the latency of a multiply-add
 MOST_CHAINS = 4
 LOWEST_SHARING_TILE = 4  # lower tiles are alone on their panel, so they prefetch every line of it themselves
 SHARED_PREFETCHES = 2  # in each step of depth
+
+_MULTIPLY_ADDS: dict[str, Callable[[Value, Value, Value], Value]] = {
+    "f32": lambda total, factor, column: total + factor * column,
+    "bf16": add_bf16_pairs,
+    "int8": add_byte_quads,
+}
 
 
 class Call(NamedTuple):
@@ -33,20 +42,27 @@ class Call(NamedTuple):
     adds_to_sums: Value
 
     @classmethod
-    def read(cls, call: Launch) -> Self:
-        """The arguments in a routine."""
-        return cls(call.pointer(), call.pointer(), call.pointer(), call.pointer("u8"), *call.integers(5))
+    def read(cls, call: Launch, left: str, right: str) -> Self:
+        """The arguments in a routine whose operands have these kinds."""
+        return cls(call.pointer(left), call.pointer(right), call.pointer(), call.pointer("u8"), *call.integers(5))
 
 
-def panel_tile(call: Launch, vectors: int, is_contiguous: bool) -> None:
+def panel_tile(call: Launch, vectors: int, is_contiguous: bool, arithmetic: str, right_type: str) -> None:
     """Rows times a panel that is `vectors` wide. The rows have any strides, unless `is_contiguous` in depth."""
     left_row, left_step, right_step = bound_arguments(call).integers(3)
-    tile, lanes = Call.read(call), target().lanes
+    kinds = ("f32", stored_kind(right_type)) if arithmetic == "f32" else ("s32", "s32")
+    tile, lanes, in_a_word = Call.read(call, *kinds), target().lanes, IN_A_WORD[arithmetic]
+    if in_a_word > 1:
+        tile = tile._replace(depth=(tile.depth + (in_a_word - 1)) // in_a_word, pace=tile.pace * in_a_word)
     with when(tile.adds_to_sums > 0), loop(0, tile.height * widest_panel(), LINE) as position:
         tile.sums.prefetch(position)
     for height in _each_height(tile.height):
         rows = list(walk(tile.left, left_row, height))
-        sums = _panel_sums(tile, rows, 1 if is_contiguous else left_step, right_step, vectors)
+        starts = [row + CODES for row in rows] if arithmetic == "int8" else rows
+        steps = 1 if is_contiguous else left_step, right_step
+        sums = _panel_sums(tile, starts, steps, vectors, arithmetic, right_type)
+        if arithmetic == "int8":
+            sums = [_scaled(totals, row) for totals, row in zip(sums, rows, strict=True)]
         places = [row * widest_panel() + column * lanes for row in range(height) for column in range(vectors)]
         totals = [Variable(total) for row in sums for total in row]
         with when(tile.adds_to_sums > 0):
@@ -56,28 +72,37 @@ def panel_tile(call: Launch, vectors: int, is_contiguous: bool) -> None:
             tile.sums.store(place, total.value)
 
 
+def _scaled(totals: list[Value], row: Pointer) -> list[Value]:
+    excess, scale = row[EXCESS], row.to("f32")[SCALE]
+    return [rounded((total - excess).to("f32") * scale) for total in totals]
+
+
 def _each_height(height: Value) -> Iterator[int]:
     for known in range(tile_height(), 0, -1):
         with when(height.eq(known)):
             yield known
 
 
-def _panel_sums(tile: Call, rows: list[Pointer], left_step: Operand, right_step: Value, vectors: int) -> Tile:
-    lanes, lines = target().lanes, -(-vectors * target().lanes // LINE)
+def _panel_sums(tile: Call, rows: list[Pointer], steps: tuple[Operand, Value], vectors: int, arithmetic: str, right_type: str) -> Tile:
+    (left_step, right_step), lanes, multiply_add = steps, target().lanes, _MULTIPLY_ADDS[arithmetic]
+    lines = -(-vectors * lanes * BITS[tile.right.kind] // (32 * LINE))
+    zero = constant(0, "s32" if arithmetic == "int8" else "f32", lanes)
     prefetches = lines if len(rows) < LOWEST_SHARING_TILE else min(lines, SHARED_PREFETCHES)
     ahead = [tile.ahead + tile.pace * number // prefetches for number in range(prefetches)]
     # A few sums would wait for each other, so each is split into chains that take the steps of depth in turn.
     chains = max(min(BUSY_SUMS // (len(rows) * vectors), MOST_CHAINS), 1)
-    sums = [[[Variable(vector(0.0)) for _ in range(chains)] for _ in range(vectors)] for _ in rows]
+    sums = [[[Variable(zero) for _ in range(chains)] for _ in range(vectors)] for _ in rows]
 
     def add_step(k: Value, chain: int) -> None:
         for line in ahead:
             line.prefetch(k * tile.pace, level=2)
         columns = [(tile.right + k * right_step).load(column * lanes) for column in range(vectors)]
+        if arithmetic == "f32":
+            columns = [converted(column, right_type, "f32") for column in columns]
         for row, totals in zip(rows, sums, strict=True):
             factor = vector(row[k * left_step])
             for total, column in zip(totals, columns, strict=True):
-                total[chain].value = total[chain].value + factor * column
+                total[chain].value = multiply_add(total[chain].value, factor, column)
 
     whole = tile.depth - tile.depth % chains
     with loop(0, whole, chains) as k:
@@ -89,17 +114,17 @@ def _panel_sums(tile: Call, rows: list[Pointer], left_step: Operand, right_step:
     return [[sum((part.value for part in rest), first.value) for first, *rest in row] for row in sums]
 
 
-def dot_tile(call: Launch) -> None:
+def dot_tile(call: Launch, right_type: str) -> None:
     """Rows times columns, both contiguous in depth. It needs no panel, and pays with a sum across each vector."""
     left_row, right_column = bound_arguments(call).integers(2)
-    tile, lanes = Call.read(call), target().lanes
+    tile, lanes = Call.read(call, "f32", stored_kind(right_type)), target().lanes
     group, whole = widest_panel() // lanes, tile.depth & -lanes
     partial = stack_array("f32", tile_height() * group * lanes)
     with loop(0, tile.columns, group) as first:
         columns = [tile.right + minimum(first + number, tile.columns - 1) * right_column for number in range(group)]
         for height in _each_height(tile.height):
             rows = list(walk(tile.left, left_row, height))
-            for number, dot in enumerate(_dots(rows, columns, whole, group * right_column)):
+            for number, dot in enumerate(_dots(rows, columns, whole, group * right_column, right_type)):
                 partial.store(number * lanes, dot)
         with loop(0, tile.height) as row:
             totals = [Variable(partial.load((row * group + number) * lanes)) for number in range(group)]
@@ -107,19 +132,19 @@ def dot_tile(call: Launch) -> None:
                 mask = first_lanes(tile.depth - whole)
                 rest = tile.left.load(row * left_row + whole, mask)
                 for total, column in zip(totals, columns, strict=True):
-                    total.value = total.value + rest * column.load(whole, mask)
+                    total.value = total.value + rest * converted(column.load(whole, mask), right_type, "f32")
             place, sums = row * widest_panel() + first, Variable(_sum_of_each([total.value for total in totals]))
             with when(tile.adds_to_sums > 0):
                 sums.value = sums.value + tile.sums.load(place, lanes=group)
             tile.sums.store(place, sums.value)
 
 
-def _dots(rows: list[Pointer], columns: list[Pointer], depth: Value, next_columns: Value) -> list[Value]:
+def _dots(rows: list[Pointer], columns: list[Pointer], depth: Value, next_columns: Value, right_type: str) -> list[Value]:
     sums = [[Variable(vector(0.0)) for _ in columns] for _ in rows]
     ahead = columns[0] + next_columns  # adjacent columns are one stream, which is asked for in order
     with loop(0, depth, target().lanes) as k:
-        loaded = [column.load(k) for column in columns]
-        for line in range(0, len(columns) * target().lanes, LINE):
+        loaded = [converted(column.load(k), right_type, "f32") for column in columns]
+        for line in range(0, len(columns) * target().lanes, 32 * LINE // BITS[ahead.kind]):
             (ahead + k * len(columns)).prefetch(line)
         for row, totals in zip(rows, sums, strict=True):
             factor = row.load(k)

@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from pdlib.cpu.generated.product.finish import BATCH_AXES, Finish, Strided, finish_of, strided, with_adjacent
-from pdlib.cpu.generated.product.panels import LINE, in_panels, panel_width
+from pdlib.cpu.generated.product.panels import IN_A_WORD, LINE, in_panels, panel_width
 from pdlib.cpu.generated.product.windows import channels_last_source, window_arguments
+from pdlib.desc.array_ops.narrow_product import NarrowProduct
 from pdlib.desc.checks import Shape
 from pdlib.desc.kinds.convolution import Convolution
 from pdlib.desc.memory_desc import MemoryDesc
@@ -16,7 +17,7 @@ FEWEST_WINDOW_COLUMNS = 32  # fewer output channels do not repay the copying of 
 
 
 class Right(NamedTuple):
-    """The right operand. `outer` has its steps along the batch, and 0 for the rows. Other steps are in f32."""
+    """The right operand. `outer` has its steps along the batch, and 0 for the rows. Other steps count elements."""
 
     name: str
     outer: Shape
@@ -24,6 +25,7 @@ class Right(NamedTuple):
     column_step: int
     width: int
     packed_panel: int = 0  # the size of a panel, if the operand is stored in panels
+    data_type: str = "f32"
 
 
 class Problem(NamedTuple):
@@ -57,6 +59,8 @@ class Problem(NamedTuple):
 
 def problem_of(request: Request, mds: dict[str, MemoryDesc]) -> Problem:
     """The product that `request` asks for. Layouts in `mds` that are open or unfit are replaced."""
+    if isinstance(request.op, NarrowProduct):
+        return _narrow(request, request.op, mds)
     if request.kind == "matmul":
         return _matmul(request, mds)
     if isinstance(request.op, Convolution):
@@ -82,6 +86,18 @@ def _of_matrices(
         weights = _plain(mds, *right, 1 - right[1], (0,))
     depth = mds[left[0]].shape[left[1]]
     return Problem((rows,), depth, columns, _left(mds, *left), weights, finish_of(request, mds, dst, 1))
+
+
+def _narrow(request: Request, op: NarrowProduct, mds: dict[str, MemoryDesc]) -> Problem:
+    batch, columns, *sizes = mds["dst"].shape
+    outer, src = (batch, *sizes), with_adjacent(mds["src"], 1)
+    if op.is_shared:
+        mds["weights"] = mds["weights"].plain()
+        right = _plain(mds, "weights", 0, 1, (0,) * len(outer))
+    else:
+        right = _packed(mds, 0, len(outer), IN_A_WORD[op.arithmetic])
+    mds["src"], right = src, right._replace(data_type=mds["weights"].data_type)
+    return Problem(outer, src.shape[1], columns, strided("src", src, 1), right, finish_of(request, mds, "dst", 1))
 
 
 def _matmul(request: Request, mds: dict[str, MemoryDesc]) -> Problem:
@@ -122,10 +138,10 @@ def _left(mds: dict[str, MemoryDesc], name: str, depth_axis: int) -> Strided:
     return strided(name, mds[name], depth_axis)
 
 
-def _packed(mds: dict[str, MemoryDesc], column_axis: int, outer_axes: int) -> Right:
+def _packed(mds: dict[str, MemoryDesc], column_axis: int, outer_axes: int, in_a_word: int = 1) -> Right:
     weights = mds["weights"]
     width = panel_width(weights.shape[column_axis])
-    packed = in_panels(weights, column_axis, width)
+    packed = in_panels(weights, column_axis, width, in_a_word)
     if not weights.is_any and weights != packed:
         raise UnimplementedError(f"it takes weights that are plain or in {packed.format}")
     mds["weights"] = packed
