@@ -52,7 +52,8 @@ from pdlib.errors import (
     TraceError,
     UnimplementedError,
 )
-from pdlib.nn.quantize import quantize
+from pdlib.nn.quantize import Quantization, quantize
+from pdlib.nn.quantized_parameter import QuantizedParameter
 from pdlib.plan.cache import plan_cache_info, set_plan_cache_size
 from pdlib.plan.compiled import Plan, compile
 
@@ -95,6 +96,8 @@ __all__ = [
     "PreluFwdPD",
     "Primitive",
     "PrimitiveDesc",
+    "Quantization",
+    "QuantizedParameter",
     "ReductionPD",
     "ReorderPD",
     "Request",

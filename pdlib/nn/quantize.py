@@ -1,26 +1,168 @@
-"""int8 in one call."""
+"""int8 in one call, within a tolerance."""
 
 import copy
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, TypeVar
 
+import numpy as np
+from attrs import frozen
+
+from pdlib.desc.dtypes import Array
+from pdlib.desc.table import Table
 from pdlib.errors import ArgumentError
+from pdlib.graph.constants import Stored
+from pdlib.graph.passes.schemes import BF16, GRID, ROWS, WEIGHTS, name_of
+from pdlib.nn.layer_schemes import Choice, first_choices
 from pdlib.nn.module import Module
-from pdlib.plan.calibration import calibrate
+from pdlib.nn.quantized_parameter import rounded
+from pdlib.plan.calibration import Call, Layer, observe, own_errors
+from pdlib.tracing.tree import call_signature, map_leaves
 
 Model = TypeVar("Model", bound=Module)
+Choices = Mapping[Stored, Choice]
+
+_PRECISIONS = {GRID: "int8", ROWS: "int8", WEIGHTS: "int8 weights", BF16: "bf16"}
 
 
-def quantize(model: Model, samples: Any) -> Model:
-    """A copy of `model` whose linear and convolution layers compute in int8.
+@frozen(repr=False)
+class Quantization:
+    """What `quantize` did. `layers` has a precision and a reason for the name of each weight. It prints as a table."""
 
-    `samples` is one batch of typical input as an array, or an iterable of batches, each an array or a tuple of
-    arguments. They set the range of each layer's input; values outside it are clamped.
+    __module__ = "pdlib"  # where pickles find it
+
+    error: float
+    tolerance: float
+    layers: dict[str, tuple[str, str]]
+
+    def _table(self) -> Table:
+        narrow = sum(precision.startswith("int8") for precision, _ in self.layers.values())
+        title = (
+            f"{narrow} of {len(self.layers)} layers in int8; "
+            f"error {self.error:.2g} on the samples, for a tolerance of {self.tolerance:.2g}"
+        )
+        return Table(title, ("weights", "precision", "why"), [(name, *row) for name, row in self.layers.items()])
+
+    def __repr__(self) -> str:
+        return str(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table()._repr_html_()
+
+
+def quantize(model: Model, samples: Any, tolerance: float = 0.1) -> Model:
+    """A copy of `model` whose linear, convolution and embedding layers are in int8, as far as `tolerance` allows.
+
+    `samples` is one batch of typical input, or an iterable of batches. A batch is an array, a tuple of arguments or a
+    dict of keyword arguments. Layers stay in a wider type until no output has a relative RMS error above `tolerance`
+    on the samples. The copy's `quantization` says which, and why.
     """
+    from tqdm import tqdm  # late, since it slows `import pdlib`
+
     if not isinstance(model, Module):
         raise ArgumentError(f"model: expected an nn.Module, got {type(model).__name__}")
+    if isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not float(tolerance) >= 0:
+        raise ArgumentError(f"tolerance: expected a number from 0, got {tolerance!r}")
+    calls = _calls(samples)
+    with tqdm(desc="quantising", unit="pass", leave=False, delay=1) as bar:
+        search = _Search(model, calls, bar.update)
+        small, choices, error = search.within(tolerance)
+    names = {parameter: name for name, parameter in reversed(model._named_state().items())}
+    rows = {
+        names.get(key, layer.node.label): (
+            _PRECISIONS.get(name_of(choices[key].scheme), layer.node.precision),
+            choices[key].reason,
+        )
+        for key, layer in search.layers.items()
+    }
+    small.quantization = Quantization(error, float(tolerance), rows)
+    return small
+
+
+def _calls(samples: Any) -> list[Call]:
     if not isinstance(samples, Iterable):
         raise ArgumentError(f"samples: expected an array or an iterable of batches, got {type(samples).__name__}")
-    quantised, batches = copy.deepcopy(model), [samples] if hasattr(samples, "shape") else samples
-    quantised._int8_ranges = calibrate(quantised, (batch if type(batch) is tuple else (batch,) for batch in batches))
-    return quantised
+    calls: list[Call] = []
+    for batch in [samples] if hasattr(samples, "shape") or isinstance(samples, Mapping) else samples:
+        call = ((), dict(batch)) if isinstance(batch, Mapping) else (batch if type(batch) is tuple else (batch,), {})
+        arrays = call_signature(*call)[1]
+        if not arrays or arrays[0].size:
+            calls.append(map_leaves(_kept, call))
+    if not calls:
+        raise ArgumentError("samples: expected at least one batch with values in it, got none")
+    return calls
+
+
+def _kept(argument: Any) -> Any:
+    """A loader may fill one buffer again and again, and the samples are read several times."""
+    return argument.copy() if isinstance(argument, np.ndarray) else argument
+
+
+class _Search:
+    """Widens the layers that lose most, first to bf16 and then to their own precision, and bisects for how many."""
+
+    def __init__(self, model: Module, calls: Sequence[Call], on_pass: Callable[[], object]) -> None:
+        self._model, self._calls, self._on_pass = model, calls, on_pass
+        self.layers: dict[Stored, Layer] = observe(model, calls)
+        self._first = first_choices(self.layers)
+        self._schemes = {key: choice.scheme for key, choice in self._first.items() if choice.scheme}
+        self._rounded = {key: rounded(key, self.layers[key], scheme) for key, scheme in self._schemes.items()}
+        self._expected = self._outputs(self._built({}))
+
+    def within(self, tolerance: float) -> tuple[Any, Choices, float]:
+        """The model, its choices and its error."""
+        if (found := self._tried(self._first))[2] <= tolerance:
+            return found
+        errors = own_errors(self._model, self._calls, self._schemes)
+        worst = sorted(errors, key=errors.__getitem__, reverse=True)
+        reasons = {key: f"int8 has an error of {errors[key]:.2g} here" for key in worst}
+        steps = [(key, Choice(None if self.layers[key].is_table else (BF16, None), reasons[key])) for key in worst]
+        steps += [(key, Choice(None, f"{reasons[key]}, and bf16 is too coarse")) for key, at in steps if at.scheme]
+        too_few, enough, best = 0, len(steps), None
+        while enough - too_few > 1:
+            count = (too_few + enough) // 2
+            if (found := self._tried(self._first | dict(steps[:count])))[2] <= tolerance:
+                enough, best = count, found
+            else:
+                too_few = count
+        return best or self._tried(self._first | dict(steps))
+
+    def _tried(self, choices: Choices) -> tuple[Any, Choices, float]:
+        model = self._built(choices)
+        return model, choices, _relative_error(self._outputs(model), self._expected)
+
+    def _built(self, choices: Choices) -> Module:
+        schemes = {key: choice.scheme for key, choice in choices.items() if choice.scheme}
+        copies: dict[int, Any] = {
+            id(key): self._rounded[key] for key in schemes if self._rounded[key] and name_of(schemes[key]) != BF16
+        }
+        model = copy.deepcopy(self._model, copies)
+        for _, module in model.named_modules():
+            if "_int8_ranges" in vars(module):
+                del module._int8_ranges
+        model._int8_ranges = {copies.get(id(key), key): scheme for key, scheme in schemes.items()}
+        return model
+
+    def _outputs(self, model: Module) -> list[list[Array]]:
+        outputs: list[list[Array]] = []
+        for arguments, options in self._calls:
+            outputs.append([])
+            map_leaves(outputs[-1].append, model(*arguments, **options))
+        self._on_pass()
+        return outputs
+
+
+def _relative_error(actual: Sequence[Sequence[Array]], expected: Sequence[Sequence[Array]]) -> float:
+    """The largest of any output, over all calls. Where the expected value is not finite, it must be met."""
+    sums: dict[int, Array] = {}
+    for call in zip(actual, expected, strict=True):
+        for position, (got, wanted) in enumerate(zip(*call, strict=True)):
+            is_finite = np.isfinite(wanted)
+            if not np.array_equal(got[~is_finite], wanted[~is_finite], equal_nan=True):
+                return math.inf
+            exact = wanted[is_finite].astype(np.float64)
+            squares = np.array([np.square(got[is_finite] - exact).sum(), np.square(exact).sum()])
+            sums[position] = sums.get(position, 0) + squares
+    errors = [math.sqrt(error / max(size, 1e-300)) for error, size in sums.values()]
+    return math.inf if any(map(math.isnan, errors)) else max(errors, default=0.0)

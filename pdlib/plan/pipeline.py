@@ -5,11 +5,14 @@ from collections.abc import Container, Sequence
 from pdlib.cpu.implementations import registered_kinds
 from pdlib.graph.constants import Stored
 from pdlib.graph.node import Value
+from pdlib.graph.passes.bf16 import spare_angles, to_bf16
+from pdlib.graph.passes.dense import dense_to_int8, tables_to_int8
 from pdlib.graph.passes.expressions import fuse_expressions
 from pdlib.graph.passes.fold import fold_constants
 from pdlib.graph.passes.gradients import gradients
 from pdlib.graph.passes.int8 import to_int8
 from pdlib.graph.passes.products import add_as_bias, fold_batch_norm, fuse_epilogues
+from pdlib.graph.passes.schemes import Schemes
 from pdlib.graph.passes.simplify import common_subexpressions, drop_copies, merge_views, settle_sizes
 from pdlib.graph.passes.spellings import recognised
 from pdlib.graph.rewriter import rewrite
@@ -28,18 +31,29 @@ def _fused(roots: Sequence[Value], forward_count: int = 0) -> list[Value]:
     return rewrite(rewrite(roots, fuse_epilogues(registered_kinds())), merge_views)
 
 
+def with_folded_weights(outputs: Sequence[Value]) -> list[Value]:
+    """The graph with the weights that its products will have, and with nothing fused after them."""
+    return rewrite(simplified(recognised(simplified(outputs))), add_as_bias, fold_batch_norm)
+
+
+def quantised(roots: Sequence[Value], schemes: Schemes, fuse: bool = False) -> list[Value]:
+    """The graph with the layers of `schemes` in int8. Tables come before fusion, so that their scaling is fused."""
+    roots = tables_to_int8(roots, schemes)
+    return dense_to_int8(to_int8(_fused(roots) if fuse else roots, schemes), schemes)
+
+
 def for_inference(outputs: Sequence[Value], fuse: bool = True) -> list[Value]:
     """The graph of a traced function, ready to be lowered."""
-    roots = simplified(outputs)
+    roots, schemes = simplified(outputs), active().ranges
     if fuse:
-        roots = _fused(simplified(recognised(roots)))
-    return to_int8(roots, active().ranges)
+        roots = simplified(recognised(roots))
+    return to_bf16(quantised(spare_angles(roots), schemes, fuse), schemes)
 
 
 def for_training(
     results: Sequence[Value], seeds: Sequence[Value], targets: Sequence[Value], changing: Container[Stored]
 ) -> list[Value]:
     """The `results`, of which the first have `seeds`, and then the gradient of each of `targets`."""
-    results = recognised(results)
+    results = spare_angles(recognised(results))
     roots = [*results, *gradients(results[: len(seeds)], seeds, targets)]
-    return _fused(simplified(roots, changing), len(results))
+    return to_bf16(_fused(simplified(roots, changing), len(results)), {}, changing)

@@ -1,10 +1,12 @@
 import pickle
+import pickletools
 
 import numpy as np
 import pytest
 
 import pdlib
 from pdlib import nn
+from pdlib.cpu.codegen.target import target
 from tests.support import assert_close, normal, run_python
 
 
@@ -25,7 +27,7 @@ def network():
 
 
 def products(plan):
-    return [step.pd for step in plan.steps if step.kind in ("convolution", "inner_product")]
+    return [step.pd for step in plan.steps if step.kind in ("convolution", "inner_product", "narrow_product")]
 
 
 def test_results_stay_close_and_the_model_stays_f32(rng):
@@ -34,7 +36,7 @@ def test_results_stay_close_and_the_model_stays_f32(rng):
     quantised = pdlib.quantize(model, samples)
     assert_close(quantised(samples[:5]), before, 0.05)
     np.testing.assert_array_equal(model(samples[:5]), before)
-    assert [pd.md("weights").dtype for pd in products(pdlib.compile(quantised, samples))] == [np.int8] * 7
+    assert [pd.md("weights").dtype.itemsize for pd in products(pdlib.compile(quantised, samples))] == [1] * 7
 
 
 def test_values_stay_u8_between_products(rng):
@@ -60,20 +62,20 @@ def test_extreme_weights_and_inputs_do_not_saturate(isa):
 
 
 def test_each_channel_has_its_own_scale(rng):
-    layer, x = nn.Linear(64, 3, bias=False), normal(rng, 50, 64)
-    layer.weight = normal(rng, 3, 64) * [[1e-4], [1], [1e4]]
+    layer, x = nn.Linear(128, 3, bias=False), normal(rng, 50, 128)
+    layer.weight = normal(rng, 3, 128) * [[1e-4], [1], [1e4]]
     for actual, expected in zip(pdlib.quantize(layer, x)(x).T, layer(x).T, strict=True):
         assert_close(actual, expected, 0.04)
 
 
 def test_ranges_cover_every_batch(rng):
-    layer, small, large = nn.Linear(16, 4), normal(rng, 8, 16), 10 * normal(rng, 3, 16)
+    layer, small, large = nn.Conv1d(16, 4, 3), normal(rng, 8, 16, 5), 10 * normal(rng, 3, 16, 5)
     assert_close(pdlib.quantize(layer, iter([small, (large,), small]))(large), layer(large), 0.04)
 
 
 def test_a_quantised_model_pickles_and_follows_its_weights(rng):
     x = normal(rng, 8, 16)
-    quantised = pdlib.quantize(nn.Linear(16, 4, bias=False), x)
+    quantised = pdlib.quantize(nn.Linear(16, 16, bias=False), x)
     copy = pickle.loads(pickle.dumps(quantised))
     np.testing.assert_array_equal(copy(x), quantised(x))
     copy.weight = 2 * copy.weight
@@ -81,8 +83,8 @@ def test_a_quantised_model_pickles_and_follows_its_weights(rng):
 
 
 def test_nan_is_refused_and_not_hidden(rng):
-    x = normal(rng, 8, 16)
-    quantised = pdlib.quantize(nn.Linear(16, 4), x)
+    x = normal(rng, 8, 16, 5)
+    quantised = pdlib.quantize(nn.Conv1d(16, 4, 3), x)
     x[3, 3] = np.nan
     with pytest.raises(pdlib.ArgumentError, match="NaN"):
         quantised(x)
@@ -93,12 +95,105 @@ def test_nan_is_refused_and_not_hidden(rng):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda x: pdlib.quantize(nn.Linear(4, 4), x, tolerance=np.nan), "tolerance: expected"),
         (lambda x: pdlib.quantize(np.tanh, x), "model: expected"),
         (lambda x: pdlib.quantize(nn.Linear(4, 4), []), "samples: expected at least one"),
         (lambda x: pdlib.quantize(nn.Linear(4, 4), 3), "samples: expected an array"),
-        (lambda x: pdlib.quantize(nn.Linear(4, 4), x).vjp(x), "no gradients"),
+        (lambda x: pdlib.quantize(nn.Conv1d(2, 4, 3), x[None]).vjp(x[None]), "no gradients"),
     ],
 )
 def test_bad_arguments(rng, call, message):
     with pytest.raises(pdlib.ArgumentError, match=message):
         call(normal(rng, 2, 4))
+
+
+def rms_error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+class Tied(nn.Module):
+    """A table that is also the last layer, and a matrix that is multiplied from the right."""
+
+    def __init__(self, rng):
+        self.table, self.matrix = nn.Embedding(500, 256), nn.Parameter(normal(rng, 256, 256) / 16)
+
+    def forward(self, ids, shift=0.0):
+        return np.tanh(self.table(ids) @ self.matrix + shift) @ self.table.weight.T
+
+
+def test_outlier_channels_are_smoothed(rng):
+    layer, sizes = nn.Linear(128, 64), np.where(np.arange(128) < 2, 100, 1).astype(np.float32)
+    layer.weight = normal(rng, 64, 128) / sizes
+    samples, x = (normal(rng, 64, 128) * sizes for _ in range(2))
+    small = pdlib.quantize(layer, samples)
+    assert small.quantization.layers["weight"][0] == "int8"
+    if target().has_vnni:
+        assert rms_error(small(x), layer(x)) < 0.02
+
+
+def test_a_row_depends_on_no_other_and_keeps_its_nan(rng):
+    model, x = nn.Sequential(nn.Linear(2100, 40), nn.ReLU(), nn.Linear(40, 20)), normal(rng, 50, 2100)
+    small = pdlib.quantize(model, x)
+    alone = small(x[:1])
+    x[1] *= 1e6
+    x[2, 5] = np.nan
+    together = small(x)
+    assert_close(together[:1], alone, 1e-5)
+    assert np.isnan(together).all(1).nonzero()[0].tolist() == [2] == np.isnan(together).any(1).nonzero()[0].tolist()
+    assert small(x[:0]).shape == (0, 20)
+
+
+def test_only_the_layer_that_loses_most_is_widened(rng):
+    model = nn.Sequential(*(nn.Conv1d(16, 16, 3, padding=1) for _ in range(4)))
+    weights, x = normal(rng, 16, 16, 3), normal(rng, 8, 16, 20)
+    weights[:, 0], x[:, 0] = 0, 500 * x[:, 0]
+    model[0].weight = weights
+    small = pdlib.quantize(model, x, tolerance=0.05)
+    assert [precision for precision, _ in small.quantization.layers.values()] == ["bf16", "int8", "int8", "int8"]
+    assert small.quantization.error == pytest.approx(rms_error(small(x), model(x)), rel=1e-3)
+    assert small.quantization.error <= 0.05 and "3 of 4 layers in int8" in str(small.quantization)
+    np.testing.assert_array_equal(pdlib.quantize(model, x, tolerance=0)(x), model(x))
+
+
+def test_depthwise_layers_stay_f32_between_int8_ones(rng):
+    layers = nn.Conv2d(16, 32, 1), nn.Hardswish(), nn.Conv2d(32, 32, 3, groups=32), nn.Conv2d(32, 16, 1)
+    model, x = nn.Sequential(*layers), normal(rng, 2, 16, 7, 6)
+    small = pdlib.quantize(model, x)
+    assert [precision for precision, _ in small.quantization.layers.values()] == ["int8", "f32", "int8"]
+    assert 0 < rms_error(small(x[:1, :, 1:]), model(x[:1, :, 1:])) < 0.03
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+def test_tables_and_keyword_samples(rng, rows):
+    model, ids = Tied(rng), rng.integers(0, 500, rows)
+    small = pdlib.quantize(model, {"ids": ids, "shift": 0.5})
+    precisions = {name: precision for name, (precision, _) in small.quantization.layers.items()}
+    assert precisions == {"table.weight": "int8 weights", "matrix": "int8" if rows > 1 else "int8 weights"}
+    for others in (np.arange(2), np.arange(70)):
+        assert 0 < rms_error(small(others), model(others)) < 0.03
+    with pytest.raises(pdlib.ArgumentError, match="from 0 to 499"):
+        small(np.array([500]))
+
+
+def test_the_pickle_is_small_and_names_public_classes(rng):
+    model, ids = Tied(rng), rng.integers(0, 500, 30)
+    small = pdlib.quantize(model, (batch for batch in [(ids,)]))
+    expected, data = small(ids), pickle.dumps(small)
+    assert len(data) < 0.3 * len(pickle.dumps(model))
+    texts = {text for _, text, _ in pickletools.genops(data) if isinstance(text, str) and text.startswith("pdlib")}
+    assert texts <= {"pdlib", "pdlib.nn", nn.Embedding.__module__}
+    copy = pickle.loads(data)
+    np.testing.assert_array_equal(copy(ids), expected)
+    assert str(copy.quantization) == str(small.quantization)
+    for name, values in copy.state_dict().items():
+        assert values.dtype == np.float32 and rms_error(values, model.state_dict()[name]) < 0.02
+    copy.matrix = np.eye(256)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(copy)).matrix, np.eye(256))
+
+
+def test_ranges_of_version_1_round_a_dense_layer_to_their_grid(rng):
+    layer, x = nn.Linear(32, 8), normal(rng, 5, 32).clip(-1, 1)
+    layer.weight = rng.choice([-1.0, 1.0], (8, 32))
+    expected = layer(np.rint(x * 50) / 50)
+    layer._int8_ranges = {layer.weight: (-2.0, 3.1)}
+    assert_close(pickle.loads(pickle.dumps(layer))(x), expected, 1e-4)

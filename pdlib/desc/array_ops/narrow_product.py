@@ -30,7 +30,12 @@ class NarrowProduct(ArrayOp):
     @property
     def tensors(self) -> Mapping[str, Tensor]:
         weights = Tensor("oi", "data" if self.is_shared else "weights")
-        return {"src": Tensor("nc*"), "weights": weights, "smoothing": Tensor("x", "vector", True), "dst": Tensor("nc*")}
+        return {
+            "src": Tensor("nc*"),
+            "weights": weights,
+            "smoothing": Tensor("x", "vector", True),
+            "dst": Tensor("nc*"),
+        }
 
     def infer(self, shapes: Shapes) -> dict[str, Shape]:
         return {"dst": (shapes["src"][0], shapes["weights"][0], *shapes["src"][2:])}

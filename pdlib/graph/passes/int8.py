@@ -1,4 +1,4 @@
-"""Rewrites the products of a fused graph to int8: u8 sources, s8 weights with a scale for each output channel."""
+"""Rewrites products to int8 on a fixed grid: u8 sources, s8 weights with a scale for each output channel."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from pdlib.cpu.engine import fastest
+from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.onednn import faults
 from pdlib.desc.array_ops import terms
 from pdlib.desc.array_ops.checks import RefuseNan
@@ -19,13 +20,14 @@ from pdlib.desc.kinds.pooling import Pooling
 from pdlib.desc.kinds.product import Product
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
-from pdlib.errors import ArgumentError, UnimplementedError
+from pdlib.errors import UnimplementedError
 from pdlib.graph import ops
-from pdlib.graph.constants import Stored, derived, leaves
-from pdlib.graph.node import Node, Value, ordered
+from pdlib.graph.constants import derived
+from pdlib.graph.node import Node, Value, ordered, with_sizes
+from pdlib.graph.passes.schemes import GRID, LARGEST_CODE, Schemes, channel_codes, channel_steps, name_of, weights_of
 from pdlib.graph.rewriter import use_counts, with_inputs
 from pdlib.graph.sizes import hint
-from pdlib.graph.trace import Ranges, active
+from pdlib.graph.trace import active
 
 
 class Grid(NamedTuple):
@@ -50,13 +52,10 @@ class _Weights:
     source: Grid
 
     def steps(self, weights: Array) -> Array:
-        peaks = np.abs(weights).max(tuple(range(self.leading, weights.ndim)), keepdims=True, initial=0)
-        if not np.isfinite(peaks).all():
-            raise ArgumentError("weights: expected finite values in a quantised model, got NaN or inf")
-        return np.asarray(np.maximum(peaks / self.largest, 1e-30))
+        return channel_steps(weights, self.leading, self.largest)
 
     def codes(self, weights: Array) -> Array:
-        return np.rint(weights / self.steps(weights))
+        return channel_codes(weights, self.leading, self.largest)
 
     def scales(self, weights: Array) -> Array:
         return self.steps(weights).ravel() * self.source.scale
@@ -68,21 +67,13 @@ class _Weights:
         )
 
 
-def weights_of(node: Node) -> Stored | None:
-    """The parameter by which a linear or convolution layer is known, or None for any other node."""
-    if not isinstance(node.op, Product) or node.op.kind not in ("inner_product", "convolution"):
-        return None
-    source = node.inputs["weights"].source
-    key = leaves(source)[0] if source else None
-    return key if type(key) is not Stored else None
-
-
-def to_int8(roots: Sequence[Value], ranges: Ranges) -> list[Value]:
-    """The graph with each product in int8 whose weights are in `ranges`. Between two of them, values stay u8."""
-    if not ranges:
+def to_int8(roots: Sequence[Value], schemes: Schemes) -> list[Value]:
+    """The graph with each product in int8 whose scheme is a grid. Between two of them, values stay u8."""
+    grids = {key: Grid.over(*scheme) for key, scheme in schemes.items() if name_of(scheme) == GRID}
+    if not grids:
         return list(roots)
     nodes, trace = ordered(roots), active()
-    asked = {node: Grid.over(*ranges[key]) for node in nodes if (key := weights_of(node)) and key in ranges}
+    asked = {node: grids[key] for node in nodes if (key := weights_of(node)) and key in grids}
     products = {node: found for node, grid in asked.items() if (found := _rounding(node, grid))}
     narrow, new = _made_as_u8(nodes, roots, products), dict[Value, Value]()
     quantised = cache(_quantised)
@@ -150,25 +141,27 @@ def _epilogue(node: Node, narrow: Mapping[Value, Grid]) -> Epilogue | None:
 def _rounding(node: Node, grid: Grid) -> _Weights | None:
     """How to round the node's weights, or None if it has no fast int8 kernel."""
     source = node.inputs["src"]
-    rounding = _Weights(node.inputs["weights"].ndim - source.ndim + 1, 127, grid)
-    largest = _largest_code(_int8_product(node, ops.new_input(source.shape, "u8"), rounding))
-    return evolve(rounding, largest=largest) if largest else None
+    rounding = _Weights(node.inputs["weights"].ndim - source.ndim + 1, LARGEST_CODE, grid)
+    request, kernel = likely_kernel(_int8_product(node, ops.new_input(source.shape, "u8"), rounding))
+    if kernel is None:
+        return None
+    return evolve(rounding, largest=63) if faults.int8_weights_check(request, kernel.name) else rounding
 
 
-def _largest_code(node: Node) -> int:
-    """How large the weights may be so that the node's kernel cannot saturate, or 0 if it has no fast int8 kernel."""
+def likely_kernel(node: Node) -> tuple[Request, Kernel | None]:
+    """A product's request for the sizes of the traced call, and its kernel if there is a fast one."""
     assert isinstance(node.op, Product)
     tensors = {**node.inputs, **node.outputs}
     mds = {
         name: MemoryDesc.from_layout(tuple(max(hint(size), 1) for size in value.shape), value.data_type)
         for name, value in tensors.items()
     }
-    request = Request(node.op, node.prop_kind, mds, node.attr, epilogue=node.epilogue)
+    request = Request(with_sizes(node.op, hint), node.prop_kind, mds, node.attr, epilogue=node.epilogue)
     try:
         kernel = fastest(request)
     except UnimplementedError:
-        return 0
-    return 0 if kernel.is_slow else 63 if faults.int8_weights_check(request, kernel.name) else 127
+        return request, None
+    return request, None if kernel.is_slow else kernel
 
 
 def _int8_product(node: Node, source: Value, rounding: _Weights) -> Node:

@@ -48,7 +48,9 @@ class Sizes(NamedTuple):
     row_step: int
 
 
-def blocking_for(sizes: Sizes, reading: Reading, copies_rows: bool, threads: int, scales_rows: bool = False) -> Blocking[int]:
+def blocking_for(
+    sizes: Sizes, reading: Reading, copies_rows: bool, threads: int, scales_rows: bool = False
+) -> Blocking[int]:
     """The blocks for these sizes, on at most so many threads. Depth counts words."""
     _, rows, depth, columns, width, row_step = sizes
     panels, height = -(-columns // width), tile_height()

@@ -16,7 +16,7 @@ STREAMING_DISTANCE = 4096  # the bytes by which a lone tile prefetches ahead of 
 
 
 class Layout(NamedTuple, Generic[Number]):
-    """Sizes, and steps in f32 or, for right, in bytes. A thread's scratch holds a copy of rows, a copy of a panel, and the sums."""
+    """Steps are in bytes for right, and otherwise in words. A thread's scratch holds rows, a panel, and the sums."""
 
     depth: Number
     columns: Number

@@ -128,7 +128,9 @@ class _Rows:
             self.at(row, column).prefetch()
 
 
-def finish_rows(call: Launch, term: Term, forms: tuple[tuple[str, int], ...], has_bias: bool, dst_type: str = "f32") -> None:
+def finish_rows(
+    call: Launch, term: Term, forms: tuple[tuple[str, int], ...], has_bias: bool, dst_type: str = "f32"
+) -> None:
     """Called with the sums, their rows and columns, and their corner in dst: batch indices, row and column."""
     bound = bound_arguments(call)
     sums, (height, columns, *corner), sums_step = call.pointer(), call.integers(4 + BATCH_AXES), bound.integer()

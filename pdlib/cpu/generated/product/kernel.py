@@ -127,7 +127,9 @@ def _layout(problem: Problem, reading: Reading, arithmetic: str, blocking: Block
         copied_row, panel_offset = 1, chunk * ADJACENT_ROWS_STEP
     sums_offset = panel_offset + (chunk * widest_panel() if reading in ("copied", "transposed") else 0)
     has_chunks = chunk * IN_A_WORD[arithmetic] < problem.depth
-    rows_of_sums = blocking.group_panels * blocking.block_rows if has_chunks else blocking.finished_tiles * tile_height()
+    rows_of_sums = (
+        blocking.group_panels * blocking.block_rows if has_chunks else blocking.finished_tiles * tile_height()
+    )
     return Layout(
         depth=problem.depth,
         columns=problem.columns,

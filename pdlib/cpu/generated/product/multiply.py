@@ -83,7 +83,9 @@ def _each_height(height: Value) -> Iterator[int]:
             yield known
 
 
-def _panel_sums(tile: Call, rows: list[Pointer], steps: tuple[Operand, Value], vectors: int, arithmetic: str, right_type: str) -> Tile:
+def _panel_sums(
+    tile: Call, rows: list[Pointer], steps: tuple[Operand, Value], vectors: int, arithmetic: str, right_type: str
+) -> Tile:
     (left_step, right_step), lanes, multiply_add = steps, target().lanes, _MULTIPLY_ADDS[arithmetic]
     lines = -(-vectors * lanes * BITS[tile.right.kind] // (32 * LINE))
     zero = constant(0, "s32" if arithmetic == "int8" else "f32", lanes)
@@ -139,7 +141,9 @@ def dot_tile(call: Launch, right_type: str) -> None:
             tile.sums.store(place, sums.value)
 
 
-def _dots(rows: list[Pointer], columns: list[Pointer], depth: Value, next_columns: Value, right_type: str) -> list[Value]:
+def _dots(
+    rows: list[Pointer], columns: list[Pointer], depth: Value, next_columns: Value, right_type: str
+) -> list[Value]:
     sums = [[Variable(vector(0.0)) for _ in columns] for _ in rows]
     ahead = columns[0] + next_columns  # adjacent columns are one stream, which is asked for in order
     with loop(0, depth, target().lanes) as k:

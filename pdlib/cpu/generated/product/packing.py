@@ -27,5 +27,7 @@ def transpose_panel(call: Launch, data_type: str) -> None:
         starts = [source + minimum(first + lane, columns - 1) * column_step for lane in range(lanes)]
         for k, mask in in_fewest_vectors(depth):
             rows = panel + (k * widest_panel() + first)
-            for number, row in enumerate(transposed([converted(start.load(k, mask), data_type, "f32") for start in starts])):
+            for number, row in enumerate(
+                transposed([converted(start.load(k, mask), data_type, "f32") for start in starts])
+            ):
                 rows.store(number * widest_panel(), row)

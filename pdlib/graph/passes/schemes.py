@@ -1,0 +1,71 @@
+"""What a quantised model says about each of its weights, and how weights are rounded."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pdlib.desc.array_ops.indexing import Gather
+from pdlib.desc.dtypes import Array
+from pdlib.desc.kinds.convolution import Convolution
+from pdlib.desc.kinds.inner_product import InnerProduct
+from pdlib.errors import ArgumentError
+from pdlib.graph.constants import Stored, leaves
+from pdlib.graph.node import Node
+
+# Pickles hold these, so they are plain pairs:
+#   (low, high)        int8, on one grid over this range of the source
+#   (ROWS, smoothing)  int8, with a scale for each row of the source after its channels are multiplied by `smoothing`
+#   (WEIGHTS, None)    int8 weights and f32 arithmetic
+#   (BF16, None)
+Scheme = tuple[Any, Any]
+Schemes = Mapping[Stored, Scheme]
+GRID, ROWS, WEIGHTS, BF16 = "grid", "rows", "weights", "bf16"
+
+LARGEST_CODE = 127
+
+
+def name_of(scheme: Scheme | None) -> str:
+    """One of the four names, or "" for no scheme."""
+    return "" if scheme is None else scheme[0] if isinstance(scheme[0], str) else GRID
+
+
+def weights_of(node: Node) -> Stored | None:
+    """The parameter by which a linear or convolution layer is known, or None for any other node."""
+    if not isinstance(node.op, InnerProduct | Convolution) or node.forward:
+        return None
+    source = node.inputs["weights"].source
+    key = leaves(source)[0] if source else None
+    return key if type(key) is not Stored else None
+
+
+def table_of(node: Node) -> Stored | None:
+    """The parameter whose rows the node looks up, or None for any other node."""
+    if not isinstance(node.op, Gather) or not (source := node.inputs["src"].source):
+        return None
+    key = leaves(source)[0]
+    return key if type(key) is not Stored and node.inputs["src"].shape == (1, *key.state.shape) else None
+
+
+def is_dense(node: Node) -> bool:
+    """Whether the node multiplies each row, or each pixel, by one constant matrix."""
+    op = node.op
+    if not isinstance(op, InnerProduct | Convolution) or node.forward or not node.inputs["weights"].source:
+        return False
+    if isinstance(op, InnerProduct):
+        return node.inputs["weights"].ndim == 2
+    window = op.window
+    return op.groups == 1 and max(window.kernel + window.strides) == 1 and not any(window.before + window.after)
+
+
+def channel_steps(weights: Array, leading: int = 1, largest: int = LARGEST_CODE) -> Array:
+    """What one code is worth in each output channel. The first `leading` axes count those."""
+    peaks = np.abs(weights).max(tuple(range(leading, weights.ndim)), keepdims=True, initial=0)
+    if not np.isfinite(peaks).all():
+        raise ArgumentError("weights: expected finite values in a quantised model, got NaN or inf")
+    return np.asarray(np.maximum(peaks / largest, 1e-30))
+
+
+def channel_codes(weights: Array, leading: int = 1, largest: int = LARGEST_CODE) -> Array:
+    """The weights as s8 multiples of `channel_steps`."""
+    return np.rint(weights / channel_steps(weights, leading, largest)).astype(np.int8)
