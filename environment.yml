@@ -16,6 +16,7 @@ dependencies:
   - setuptools>=77
   # For the examples and the tests
   - hypothesis
+  - onnx
   - pytest
   - safetensors
   - scikit-learn

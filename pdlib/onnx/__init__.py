@@ -1,0 +1,11 @@
+"""Runs ONNX files. It needs the extra `pdlib[onnx]`."""
+
+from importlib.util import find_spec
+
+if find_spec("onnx") is None:
+    raise ModuleNotFoundError("pdlib.onnx needs the package onnx: pip install 'pdlib[onnx]'", name="onnx")
+
+from pdlib.onnx.graph import TensorType
+from pdlib.onnx.model import Model, Weights, load
+
+__all__ = ["Model", "TensorType", "Weights", "load"]
