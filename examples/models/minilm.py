@@ -13,14 +13,6 @@ REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
 WIDTH, HEADS, LAYERS, EPSILON = 384, 12, 6, 1e-12
 
 
-class Group(nn.Module):
-    """Modules under one name, where the checkpoint nests its keys."""
-
-    def __init__(self, /, **modules: nn.Module) -> None:
-        for name, module in modules.items():
-            setattr(self, name, module)
-
-
 class Embeddings(nn.Module):
     """A vector for each token, from its word and its position. Every token is of type 0."""
 
@@ -59,13 +51,13 @@ class Layer(nn.Module):
     """Attention, then a two-layer perceptron."""
 
     def __init__(self) -> None:
-        self.attention: Any = Group(self=SelfAttention(), output=Output(WIDTH))
-        self.intermediate: Any = Group(dense=nn.Linear(WIDTH, 4 * WIDTH))
+        self.attention = nn.ModuleDict({"self": SelfAttention(), "output": Output(WIDTH)})
+        self.intermediate = nn.ModuleDict({"dense": nn.Linear(WIDTH, 4 * WIDTH)})
         self.output = Output(4 * WIDTH)
 
     def forward(self, x: Any, bias: Any) -> Any:
-        x = self.attention.output(self.attention.self(x, bias), x)
-        return self.output(F.gelu(self.intermediate.dense(x)), x)
+        x = self.attention["output"](self.attention["self"](x, bias), x)
+        return self.output(F.gelu(self.intermediate["dense"](x)), x)
 
 
 class MiniLM(nn.Module):
@@ -73,11 +65,11 @@ class MiniLM(nn.Module):
 
     def __init__(self) -> None:
         self.embeddings = Embeddings()
-        self.encoder: Any = Group(layer=nn.ModuleList(Layer() for _ in range(LAYERS)))
+        self.encoder = nn.ModuleDict({"layer": nn.ModuleList(Layer() for _ in range(LAYERS))})
 
     def forward(self, ids: Any, mask: Any) -> Any:
         x, bias = self.embeddings(ids), (mask[:, None, None, :] - 1) * 1e9
-        for layer in self.encoder.layer:
+        for layer in self.encoder["layer"]:
             x = layer(x, bias)
         return x
 

@@ -34,16 +34,6 @@ def rotate(x: Any, cos: Any, sin: Any) -> Any:
     return np.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
-class RMSNorm(nn.Module):
-    """Scales each vector to a root mean square of 1, then by a weight for each channel."""
-
-    def __init__(self, width: int, eps: float) -> None:
-        self.weight, self.eps = nn.Parameter(np.ones(width)), eps
-
-    def forward(self, x: Any) -> Any:
-        return x / np.sqrt((x * x).mean(-1, keepdims=True) + self.eps) * self.weight
-
-
 class Attention(nn.Module):
     """Causal attention, where several query heads share each head of keys and values."""
 
@@ -80,8 +70,8 @@ class Layer(nn.Module):
     """Attention, then the perceptron, each after a norm and with a shortcut around it."""
 
     def __init__(self, config: Config) -> None:
-        self.input_layernorm, self.self_attn = RMSNorm(config.width, EPSILON), Attention(config)
-        self.post_attention_layernorm, self.mlp = RMSNorm(config.width, EPSILON), GatedMLP(config)
+        self.input_layernorm, self.self_attn = nn.RMSNorm(config.width, EPSILON), Attention(config)
+        self.post_attention_layernorm, self.mlp = nn.RMSNorm(config.width, EPSILON), GatedMLP(config)
 
     def forward(self, x: Any, past: Past | None, cos: Any, sin: Any, visible: Any) -> tuple[Any, Past]:
         attended, past = self.self_attn(self.input_layernorm(x), past, cos, sin, visible)
@@ -95,7 +85,7 @@ class SmolLM(nn.Module):
     def __init__(self, config: Config) -> None:
         self.embed_tokens = nn.Embedding(config.vocabulary, config.width)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
-        self.norm = RMSNorm(config.width, EPSILON)
+        self.norm = nn.RMSNorm(config.width, EPSILON)
         self.frequencies = ROTARY_BASE ** -np.linspace(0, 1, config.width // config.heads // 2, endpoint=False)
 
     def forward(self, ids: Any, cache: Sequence[Past] | None = None) -> tuple[Any, tuple[Past, ...]]:
