@@ -1,6 +1,6 @@
 """Layers with PyTorch's arguments, weights and results, on NumPy arrays."""
 
-from pdlib.nn import functional, init, optim
+from pdlib.nn import functional, init, optim, utils
 from pdlib.nn.activations import (
     ELU,
     GELU,
@@ -25,6 +25,7 @@ from pdlib.nn.containers import ModuleDict, ModuleList, Sequential
 from pdlib.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from pdlib.nn.dense import Embedding, Flatten, Identity, Linear, Upsample
 from pdlib.nn.init import manual_seed
+from pdlib.nn.losses import BCELoss, BCEWithLogitsLoss, CrossEntropyLoss, L1Loss, MSELoss
 from pdlib.nn.module import Module
 from pdlib.nn.norms import (
     BatchNorm1d,
@@ -64,6 +65,8 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "BCELoss",
+    "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
@@ -73,6 +76,7 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "CrossEntropyLoss",
     "Dropout",
     "Embedding",
     "Flatten",
@@ -84,11 +88,13 @@ __all__ = [
     "InstanceNorm1d",
     "InstanceNorm2d",
     "InstanceNorm3d",
+    "L1Loss",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
     "LocalResponseNorm",
     "LogSoftmax",
+    "MSELoss",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
@@ -113,4 +119,10 @@ __all__ = [
     "init",
     "manual_seed",
     "optim",
+    "utils",
 ]
+
+# Pickles name a class by its module, and must outlive any move of a file.
+for _name in __all__:
+    if isinstance(_public := globals()[_name], type):
+        _public.__module__ = __name__

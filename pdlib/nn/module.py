@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import textwrap
+import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, Self
@@ -24,6 +25,9 @@ from pdlib.tracing.recording import record_for_every_size
 from pdlib.tracing.tree import TUPLE, call_signature
 
 _ndarray, _current_trace = np.ndarray, current.get
+
+# The live modules that have run `vjp`, by id.
+in_training: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
 
 
 class _NoMode(ArgumentError, AttributeError):
@@ -80,6 +84,7 @@ class Module(Holder):
         return self._pdlib_plans.find(key, form, arrays, self._training_template, variant).run(arrays)  # type: ignore[no-any-return]
 
     def _training_template(self, form: Hashable, sizes: list[int], on_stale: Callable[[], None]) -> TrainingTemplate:
+        in_training[id(self)] = self
         new_trace = partial(Trace, has_gradients=True, is_training=True)
         recording = record_for_every_size(self, form, sizes, new_trace, on_stale)
         return TrainingTemplate(recording, {name: at for name, at in self.named_parameters() if at.requires_grad})

@@ -86,7 +86,7 @@ CASES = [
     ("F.cross_entropy(ones(2, 3), [0, 3])", "target", "3"),
     ("F.cross_entropy(ones(2, 3), [0])", "target", "(1,)"),
     ("F.mse_loss(ones(2, 1), ones(2))", "target", "(2,)"),
-    ("F.mse_loss(ones(2), ones(2), reduction='none')", "reduction", "'none'"),
+    ("F.mse_loss(ones(2), ones(2), reduction='max')", "reduction", "'max'"),
     ("Sequential(ReLU)", "modules", "ReLU"),
     ("Sequential({'a.b': ReLU()})", "modules", "'a.b'"),
     ("ModuleList(ReLU())", "modules", "ReLU"),

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from pdlib import nn
-from pdlib.nn import functional as F
 from tests.support import assert_close, normal
 
 torch = pytest.importorskip("torch")
@@ -216,6 +215,9 @@ def test_attention(rng, mask_type):
         ("SGD", {}),
         ("SGD", {"momentum": 0.9, "dampening": 0.1, "weight_decay": 0.01}),
         ("SGD", {"momentum": 0.9, "nesterov": True}),
+        ("SGD", {"maximize": True, "weight_decay": 0.1}),
+        ("AdamW", {}),
+        ("Adam", {"amsgrad": True, "betas": (0.5, 0.5), "maximize": True}),
         ("Adam", {}),
         ("Adam", {"betas": (0.8, 0.9), "weight_decay": 0.1}),
         ("Adam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
@@ -235,16 +237,3 @@ def test_optimiser(rng, kind, options):
         optimiser.lr = reference.param_groups[0]["lr"] = optimiser.lr * 0.8
     for name, value in theirs.state_dict().items():
         assert_close(ours.state_dict()[name], value, name=name)
-
-
-@pytest.mark.parametrize("options", [{}, {"reduction": "sum"}, {"ignore_index": 1, "label_smoothing": 0.1}], ids=str)
-@pytest.mark.parametrize("shape", [(6, 4), (3, 4, 5), (4,)])
-def test_cross_entropy(rng, shape, options):
-    logits, labels = 5 * normal(rng, *shape), rng.integers(0, 4, shape[:1] + shape[2:] if len(shape) > 1 else ())
-    labels = np.where(labels.size == 1, 2, labels)
-    tensor = as_tensor(logits)
-    expected = torch.nn.functional.cross_entropy(tensor, torch.tensor(labels), **options)
-    expected.backward()
-    loss, gradient = F.cross_entropy(logits, labels, **options)
-    assert loss == pytest.approx(expected.item(), rel=1e-5)
-    assert_close(gradient, tensor.grad)

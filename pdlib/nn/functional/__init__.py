@@ -24,7 +24,13 @@ from pdlib.nn.functional.activations import (
     tanh,
 )
 from pdlib.nn.functional.dense import embedding, flatten, linear, scaled_dot_product_attention
-from pdlib.nn.functional.losses import cross_entropy, mse_loss
+from pdlib.nn.functional.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    l1_loss,
+    mse_loss,
+)
 from pdlib.nn.functional.norms import (
     batch_norm,
     group_norm,
@@ -51,6 +57,8 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -70,6 +78,7 @@ __all__ = [
     "hardtanh",
     "instance_norm",
     "interpolate",
+    "l1_loss",
     "layer_norm",
     "leaky_relu",
     "linear",
