@@ -17,6 +17,8 @@ INT8_KINDS = [cases.pooling, cases.binary, cases.resampling, cases.shuffle, case
 
 def check_aimed(rng, seed):
     case, layout = cases.AIMED[seed % len(cases.AIMED)](rng), pick(rng, "any", "channels_last", "strided", "strided")
+    if layout == "strided" and isinstance(rng, cases.LargeSizes) and case.name == "Convolution":
+        layout = "channels_last"  # odd pins may leave only oneDNN's reference kernel, which would take minutes
     has_post_ops = case.name != "Pooling" and rng.random() < 0.3
     print(f"{has_post_ops=}", layout, case, flush=True)
     with isolation.seeded_threads(seed):
