@@ -74,7 +74,7 @@ class MultiheadAttention(Module):
         (batch, length, _), keys = q.shape, k.shape[1]
         extras = [(self.bias_k, self.bias_v)] if self.bias_k else []
         extras += [(np.zeros(1), np.zeros(1))] * self.add_zero_attn  # type: ignore[list-item]
-        if flag("is_causal", is_causal) and (extras or key_padding_mask is not None):
+        if flag("is_causal", is_causal) and (need_weights or extras or key_padding_mask is not None):
             is_causal = False
             attn_mask = ~np.tri(length, keys, dtype=bool) if attn_mask is None else attn_mask
         mask = None
@@ -90,7 +90,7 @@ class MultiheadAttention(Module):
         q, k, v = (x.reshape(*x.shape[:2], self.num_heads, self.head_dim).swapaxes(1, 2) for x in (q, k, v))
         weights = None
         if flag("need_weights", need_weights):
-            op = Attention(1 / math.sqrt(self.head_dim), bool(is_causal))
+            op = Attention(1 / math.sqrt(self.head_dim), is_causal=False)
             weights = Traced(attention_weights(op, q.value, k.value, None if mask is None else mask.value))
             weights = F.dropout(weights, self.dropout)
             mixed, weights = weights @ v, weights.mean(1) if average_attn_weights else weights

@@ -11,8 +11,8 @@ from pdlib.nn.module import Module
 class ModuleList(Module):
     """A list of modules, named by their positions."""
 
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        self.extend(modules)
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        self.extend(() if modules is None else modules)
 
     def append(self, module: Module) -> Self:
         """Add a module at the end."""

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from pdlib.desc.array_ops.terms import Term, call, cast, index, where
-from pdlib.desc.checks import MAX_DIM, expect_ndim, flag, one_of, real
+from pdlib.desc.checks import MAX_DIM, expect_ndim, flag, integer, one_of, real
 from pdlib.desc.kinds.resampling import Resampling
 from pdlib.errors import ArgumentError, ShapeError, UnimplementedError
 from pdlib.graph import ops
 from pdlib.graph.node import Value
 from pdlib.graph.ops.views import checked_size
-from pdlib.graph.sizes import hint, same
+from pdlib.graph.sizes import Symbolic, hint, same
 from pdlib.nn.functional.windows import PADDING_MODES, adaptive_avg_pool, expect_pixels
 from pdlib.nn.functional.wrapping import Exact, on_arrays
 from pdlib.tracing.size import size_of, sizes_of
@@ -33,7 +33,7 @@ def pad(input: Exact, pad: Sequence[int], mode: str = "constant", value: float |
     `mode` is "constant", "reflect", "replicate" or "circular".
     """
     one_of("mode", mode, ("constant", "reflect", "replicate", "circular"))
-    flat = [checked_size("pad", size + MAX_DIM // 2) - MAX_DIM // 2 for size in sizes_of(pad)]
+    flat: list[Any] = [size if type(size) is Symbolic else integer("pad", size, -MAX_DIM) for size in sizes_of(pad)]
     if len(flat) % 2 or len(flat) > 2 * input.ndim:
         raise ShapeError(f"pad: expected pairs for at most {input.ndim} axes, got {pad!r}")
     if value and mode != "constant":

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
 
+import numpy as np
+
 from pdlib.desc.checks import expect_ndim
 from pdlib.errors import ArgumentError
 from pdlib.graph import ops
@@ -17,6 +19,7 @@ from pdlib.tracing.traced import Traced, value_of
 # An argument that keeps its type, such as indices or a mask. One that is annotated with `Value` arrives as f32.
 Exact = Annotated[Value, "exact"]
 
+_LIKE_SETTINGS = int, float, tuple, np.generic
 _REQUIRED, _OPTIONAL = (Value, Exact), (Value | None, Exact | None)
 
 
@@ -58,7 +61,7 @@ def public_form(
         """A plan would take a list for data, and a number or a tuple for a setting."""
         if name not in tensors:
             return _as_setting(value)
-        return as_array(name, value) if type(value) in (int, float, tuple) and current.get() is None else value
+        return as_array(name, value) if isinstance(value, _LIKE_SETTINGS) and current.get() is None else value
 
     @wraps(function)
     def public(*arguments: Any, **options: Any) -> Any:
