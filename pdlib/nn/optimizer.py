@@ -5,6 +5,7 @@ import gc
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,9 +92,11 @@ class Optimizer(ABC):
 
     def _current_groups(self) -> list[Group]:
         """`param_groups`, checked again if it has changed."""
-        if self.param_groups != self._groups:
-            for group, checked in zip(self.param_groups, self._accepted(self.param_groups), strict=True):
-                group.update(checked)
+        with suppress(TypeError):  # from comparing a name with a parameter that has taken its place
+            if self.param_groups == self._groups:
+                return self._groups
+        for group, checked in zip(self.param_groups, self._accepted(self.param_groups), strict=True):
+            group.update(checked)
         return self._groups
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:

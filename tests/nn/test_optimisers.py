@@ -42,6 +42,9 @@ def test_groups_have_their_own_options_which_change_with_no_new_plan():
     optimiser.add_param_group({"lr": 3})
     optimiser.step(ones)
     assert_close(model[2].weight, before["2.weight"] - 3)
+    optimiser.param_groups[1]["params"] = [model[2].weight]
+    optimiser.step(ones)
+    assert_close(model[2].weight, before["2.weight"] - 3.25)
     first["lr"] = -1
     with pytest.raises(pdlib.ArgumentError, match=r"^lr: expected"):
         optimiser.step(ones)

@@ -42,12 +42,15 @@ def _loss(formula: Callable[..., Value]) -> Callable[..., Any]:
     return public
 
 
-def _reduced(losses: Value, reduction: str, count: Value | None = None) -> Value:
-    """The mean divides by `count`, or else by the number of losses. It is NaN for none."""
+def _reduced(losses: Value, reduction: str, shares: Value | None = None) -> Value:
+    """The mean divides by the sum of `shares`, or else by the number of losses. It is NaN for none."""
     if one_of("reduction", reduction, REDUCTIONS) == "none":
         return losses
-    total = ops.reduce("sum", losses, None)
-    return total if reduction == "sum" else ops.elementwise("div", total, count or math.prod(losses.shape))
+    total = ops.reduce("sum", losses, None, keepdims=True)  # a reshape in between would keep the steps from fusing
+    if reduction == "mean":
+        count = ops.reduce("sum", shares, None, keepdims=True) if shares else math.prod(losses.shape)
+        total = ops.elementwise("div", total, count)
+    return ops.reshape(total, ())
 
 
 def _expect_shape(name: str, value: Value, shape: Shape) -> None:
@@ -102,8 +105,8 @@ def cross_entropy(
     if smoothing:
         spread = ops.reduce("sum", _weighted(surprises, by_class), axis, keepdims=True)
         losses = ops.compute(lambda own, spread, floor: own * (1 - smoothing) + spread * floor, losses, spread, floor)
-    count = ops.reduce("sum", ops.select(is_counted, factors, 0.0), None)
-    return _reduced(ops.reshape(ops.select(is_counted, losses, 0.0), shape), reduction, count)
+    result = _reduced(ops.select(is_counted, losses, 0.0), reduction, ops.select(is_counted, factors, 0.0))
+    return ops.reshape(result, shape) if reduction == "none" else result
 
 
 def _expected_surprise(share: Term, surprise: Term) -> Term:
