@@ -21,7 +21,7 @@ def _if(node: Node, inputs: Sequence[Any], run: Run) -> list[Tensor]:
 
 
 def _loop(node: Node, inputs: Sequence[Any], run: Run) -> list[Tensor]:
-    body, (limit, condition, *states) = node.attributes["body"], [*inputs, None, None][: max(len(inputs), 2)]
+    body, (limit, condition), states = node.attributes["body"], [*inputs, None, None][:2], list(inputs[2:])
     most, goes_on = limit.ints()[0] if limit else np.inf, condition or Tensor.of(np.True_)
     turns: list[list[Tensor]] = []
     while len(turns) < most and goes_on.contents().item():

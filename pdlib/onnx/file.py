@@ -58,7 +58,7 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Array:
     name, shape, dtype = f"the tensor {tensor.name!r}", _checked_shape(tensor.dims), numpy_type(tensor.data_type)
     try:
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
-            return np.require(numpy_helper.to_array(tensor), requirements="CA")
+            return np.require(numpy_helper.to_array(tensor), requirements=["C", "A"])
         data = _side_data(name, tensor, folder, math.prod(shape) * dtype.itemsize)
         if dtype.kind in "fiub":
             return data.view(dtype).reshape(shape)

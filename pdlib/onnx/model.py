@@ -50,7 +50,7 @@ class Weights(Parameter):
 
     def __init__(self, values: Array, requires_grad: bool = True) -> None:
         dtype = values.dtype if values.dtype in _STORED_AS_THEY_ARE else DTYPES[HELD[values.dtype]]
-        Stored.__init__(self, np.require(values, dtype, "CA"))
+        Stored.__init__(self, np.require(values, dtype, ["C", "A"]))
         self._requires_grad = requires_grad and dtype == F32
         self.is_buffer = not self._requires_grad
 
@@ -139,7 +139,8 @@ class Model(Module):
 
         def run_plan(number: int, packed: list[Any]) -> Any:
             if number not in parts:
-                parts[number] = compile(self, **{_SEGMENT: (number, *packed)}).explain()
+                request: dict[str, Any] = {_SEGMENT: (number, *packed)}
+                parts[number] = compile(self, **request).explain()
             return self._run_plan(number, packed)
 
         def run_node(node: Node, inputs: list[Any]) -> list[Any]:

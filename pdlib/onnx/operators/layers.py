@@ -120,7 +120,7 @@ def layer_norm(
 ) -> list[Tensor | Value]:
     rows, axes = _as_rows(x, axis), tuple(range(axis % x.ndim, x.ndim))
     if all(vector.shape == x.shape[axes[0] :] for vector in (scale, shift) if vector):
-        vectors = {name: at and ops.reshape(at.value, (-1,)) for name, at in [("scale", scale), ("shift", shift)]}
+        vectors = {name: ops.reshape(at.value, (-1,)) for name, at in [("scale", scale), ("shift", shift)] if at}
         y = ops.reshape(ops.primitive(LayerNorm(epsilon, False), {"src": rows, **vectors})["dst"], x.shape)
     else:
         y = ops.reshape(ops.primitive(LayerNorm(epsilon, False), {"src": rows})["dst"], x.shape)

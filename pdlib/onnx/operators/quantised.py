@@ -74,7 +74,7 @@ def quantize(
     dtype = zero.dtype if zero else numpy_type(output_dtype) if output_dtype else U8
     require(HELD.get(dtype) == "s64" and x.dtype == scale.dtype == F32)
     steps = ops.elementwise("div", x.value, _spread(scale, x, axis, block_size))
-    return _rounded(steps, zero and _spread(zero, x, axis, block_size), dtype)
+    return _rounded(steps, _spread(zero, x, axis, block_size) if zero else None, dtype)
 
 
 @rule("DequantizeLinear")

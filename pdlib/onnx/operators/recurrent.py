@@ -72,8 +72,8 @@ def _weights(cell: str, side: int, weights: Tensor, recurrent: Tensor, bias: Ten
         value = ops.reshape(ops.narrow(tensor.value, 0, side, 1), tensor.shape[1:])
         return ops.concatenate([ops.narrow(value, 0, (first + gate) * hidden, hidden) for gate in _GATES[cell]])
 
-    biases = (gates(bias), gates(bias, len(_GATES[cell]))) if bias else (None, None)
-    return recurrence.Weights(gates(weights), gates(recurrent), *biases, None)
+    first, second = (gates(bias, start) if bias else None for start in (0, len(_GATES[cell])))
+    return recurrence.Weights(gates(weights), gates(recurrent), first, second, None)
 
 
 for _name, _cell in {"RNN": "vanilla_rnn", "GRU": "vanilla_gru", "LSTM": "lstm"}.items():

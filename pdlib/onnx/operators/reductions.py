@@ -9,6 +9,7 @@ import numpy as np
 from pdlib.desc.array_ops.indexing import RunningSum
 from pdlib.desc.array_ops.terms import Term, call, index, where
 from pdlib.desc.checks import axis_index
+from pdlib.desc.dtypes import Array
 from pdlib.desc.kinds.reduction import axis_tuple
 from pdlib.graph import ops
 from pdlib.graph.node import Value
@@ -44,7 +45,7 @@ _OF_FLOATS: dict[str, Reducer] = {
     "LogSum": lambda value, axes: ops.elementwise("log", _reduced("sum", value, axes)),
     "LogSumExp": _log_sum_exp,
 }
-_OF_SIZES = {"Sum": np.sum, "Prod": np.prod, "Max": np.max, "Min": np.min}
+_OF_SIZES: dict[str, Callable[..., Array]] = {"Sum": np.sum, "Prod": np.prod, "Max": np.max, "Min": np.min}
 
 
 def _reduce(

@@ -1,7 +1,7 @@
 """Resize and Upsample: oneDNN's resampling where it means the same, and otherwise a few taps along each axis."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from pdlib.graph.sizes import same
 from pdlib.onnx.operators.table import require, rule
 from pdlib.onnx.tensor import Tensor
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
