@@ -38,6 +38,7 @@ _SETTINGS = {
     **dict.fromkeys(("MatMulInteger", "ConvInteger"), (2, 3)),
     **dict.fromkeys(("QLinearMatMul", "QLinearConv"), (1, 2, 4, 5, 6, 7)),
 }
+_TAKE_FACTORS = ("Mul", "Div", "Pow", "Where")  # exporters store the numbers in formulas as initializers
 _STATISTICS = {"BatchNormalization": (3, 4)}
 _STORED_AS_THEY_ARE = tuple(DTYPES[name] for name in ("bool", "s8", "u8", "s32", "s64"))
 _SEGMENT = ""  # the keyword by which `forward` is asked for one segment. No input has this name
@@ -87,8 +88,10 @@ class Model(Module):
             {name for node in parser.nodes for at, name in enumerate(node.inputs) if at in table.get(node.name, ())}
             for table in (_SETTINGS, _STATISTICS)
         )
+        in_layers = {name for node in parser.nodes if node.name not in _TAKE_FACTORS for name in node.inputs}
         for name, array in parser.arrays.items():
-            is_weight = name in parser.initializers and HELD.get(array.dtype) == "f32" and array.ndim > 0
+            is_number = not array.ndim or (array.size == 1 and name not in in_layers)
+            is_weight = name in parser.initializers and HELD.get(array.dtype) == "f32" and not is_number
             if array.dtype not in HELD or name in settings or (not is_weight and array.size <= SMALL):
                 self._contents.constants[name] = array
                 continue

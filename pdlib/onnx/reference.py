@@ -23,7 +23,8 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _IGNORED_BY_RECURRENCES = ("activations", "activation_alpha", "activation_beta", "clip", "input_forget")
 
 
-def _proto(node: Node) -> onnx.NodeProto:
+def as_proto(node: Node) -> onnx.NodeProto:
+    """The node, with inputs and outputs that are named by position."""
     inputs = [name and f"x{position}" for position, name in enumerate(node.inputs)]
     outputs = [f"y{position}" for position in range(len(node.outputs))]
     proto = helper.make_node(node.operator, inputs, outputs, domain=node.domain)
@@ -53,7 +54,7 @@ def is_defined(node: Node) -> bool:
 def is_implemented(node: Node) -> bool:
     """Whether `onnx.reference` has the operator."""
     try:
-        _evaluator(_proto(node).SerializeToString(), tuple(node.opsets.items()), ((None, None),) * len(node.reads))
+        _evaluator(as_proto(node).SerializeToString(), tuple(node.opsets.items()), ((None, None),) * len(node.reads))
     except NotImplementedError:
         return False
     except Exception:  # it has the operator, and wants to know the types
@@ -83,7 +84,7 @@ def _run(node: Node, inputs: Sequence[Any]) -> list[Any]:
     types = tuple((at.dtype, at.shape) if isinstance(at, np.ndarray) else (None, None) for at in feeds.values())
     try:
         with np.errstate(all="ignore"):
-            results = _evaluator(_proto(node).SerializeToString(), tuple(node.opsets.items()), types).run(None, feeds)
+            results = _evaluator(as_proto(node).SerializeToString(), tuple(node.opsets.items()), types).run(None, feeds)
     except (NotImplementedError, ImportError) as error:
         raise UnimplementedError(f"{node.name}: onnx.reference lacks this form of it: {error}") from error
     except Exception as error:
@@ -131,7 +132,7 @@ def _inferred(node: Node, inputs: Sequence[Tensor | None]) -> list[TensorType]:
         for name, at in given.items()
     }
     data = {name: numpy_helper.from_array(at.contents()) for name, at in given.items() if at.is_known}
-    opsets, proto = [helper.make_opsetid(*opset) for opset in node.opsets.items()], _proto(node)
+    opsets, proto = [helper.make_opsetid(*opset) for opset in node.opsets.items()], as_proto(node)
     try:
         schema = onnx.defs.get_schema(node.operator, node.opset, node.domain)
         found = shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)

@@ -1,6 +1,7 @@
 """Traces a file's nodes, one after the other."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from pdlib.errors import ArgumentError, Error
 from pdlib.graph.trace import active
 from pdlib.onnx import reference
 from pdlib.onnx.control import CONTROL
+from pdlib.onnx.definitions import definition
 from pdlib.onnx.graph import Graph, Node
 from pdlib.onnx.operators import RULES, Declined
 from pdlib.onnx.tensor import HELD, Boundary, Tensor
@@ -35,20 +37,20 @@ class Values(dict[str, Tensor]):
         self.update(zip(names, tensors, strict=False))
 
 
-def walk(values: Values, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The outputs of a whole graph."""
+def walk(values: Values, graph: Graph, inputs: Sequence[Tensor], label: str = "") -> list[Tensor]:
+    """The outputs of a whole graph. With a `label`, all of its steps have that."""
     values.bind(graph.inputs, inputs)
-    walk_nodes(values, graph.nodes, range(len(graph.nodes)))
+    walk_nodes(values, graph.nodes, range(len(graph.nodes)), label)
     return [values[name] for name in graph.outputs]
 
 
-def walk_nodes(values: Values, nodes: Sequence[Node], positions: range) -> None:
+def walk_nodes(values: Values, nodes: Sequence[Node], positions: range, label: str = "") -> None:
     """Add the outputs of some nodes to `values`."""
     trace = active()
     outer = trace.label
     for position in positions:
         node, inputs = nodes[position], values.inputs_of(nodes[position])
-        trace.label = node.label
+        trace.label = label or node.label
         try:
             with np.errstate(all="ignore"):
                 values.bind(node.outputs, _outputs(node, inputs, values))
@@ -69,9 +71,11 @@ def walk_nodes(values: Values, nodes: Sequence[Node], positions: range) -> None:
 def _outputs(node: Node, inputs: list[Any], values: Values) -> Sequence[Tensor]:
     if node.name in CONTROL:
         return CONTROL[node.name](node, inputs, partial(walk, values))
-    if node.name in RULES and all(tensor is None or tensor.dtype in HELD for tensor in inputs):
-        try:
-            return RULES[node.name](node, inputs)
-        except Declined:
-            pass
+    if all(tensor is None or tensor.dtype in HELD for tensor in inputs):
+        if node.name in RULES:
+            with suppress(Declined):
+                return RULES[node.name](node, inputs)
+        if all(node.outputs) and (parser := definition(node, inputs)):
+            inner = Values(lambda name: Tensor.of(parser.arrays[name]))
+            return walk(inner, parser.graph, list(filter(None, inputs)), node.label)
     return reference.traced(node, inputs)

@@ -14,8 +14,9 @@ from onnx.backend.test.case.node import collect_testcases
 import pdlib
 from pdlib.onnx import load, reference
 
-# Their expected values are one draw of NumPy's generator.
-RANDOM = re.compile("bernoulli|random_uniform")
+# The first expect one draw of NumPy's generator. The others spell out log(1 + x) for an x that their own types lose in
+# that sum, and expect x.
+LEFT_OUT = re.compile("bernoulli|logsoftmax_small_log_probability.*expanded")
 
 
 def _array(given):
@@ -31,7 +32,7 @@ def _is_plain(model):
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [case for case in collect_testcases(None) if _is_plain(case.model) and not RANDOM.search(case.name)]
+        return [case for case in collect_testcases(None) if _is_plain(case.model) and not LEFT_OUT.search(case.name)]
 
 
 def _difference(case, got, wanted):
@@ -49,7 +50,7 @@ def _difference(case, got, wanted):
 
 
 def outcome(case):
-    """ "own", "reference", "refused" or "wrong", and the reason."""
+    """The verdict, which is own, reference, refused or wrong, and the reason."""
     with mock.patch.object(reference, "_run", wraps=reference._run) as spy:
         try:
             model = load(case.model)

@@ -12,6 +12,7 @@ from pdlib.desc.checks import axis_index
 from pdlib.errors import ShapeError
 from pdlib.graph import ops
 from pdlib.graph.node import Value
+from pdlib.graph.ops.views import checked_size
 from pdlib.graph.sizes import is_fixed, same
 from pdlib.onnx.operators.table import require, rule
 from pdlib.onnx.tensor import Tensor
@@ -116,11 +117,34 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Value:
 @rule("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Value:
     require(reduction == "none")
-    depth, count = int(indices.shape[-1]), math.prod(indices.shape[:-1])
+    depth = int(indices.shape[-1])
     rows, width = math.prod(x.shape[:depth]), math.prod(x.shape[depth:])
-    offsets = ops.reshape(_offsets(indices.value, x.shape[:depth]), (count,))
+    offsets = _offsets(indices.value, x.shape[:depth])
+    return _scattered(x, offsets, updates, rows, width)
+
+
+@rule("ScatterElements", "Scatter")
+def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Value:
+    require(reduction == "none")
+    positions = x.like(ops.reshape(ops.iota((count := math.prod(x.shape),)), x.shape))
+    return _scattered(x, gather_elements(positions, indices, axis=axis), updates, count, 1)
+
+
+def _scattered(x: Tensor, offsets: Value, updates: Tensor, rows: int, width: int) -> Value:
+    """`x` as `rows` of `width` elements, of which those at `offsets` are replaced."""
+    count = math.prod(offsets.shape)
     joined = ops.concatenate([ops.reshape(x.value, (rows, width)), ops.reshape(updates.value, (count, width))])
-    return ops.reshape(ops.take(joined, ops.add(LastWriters(), offsets, shape=(rows,))), x.shape)
+    return ops.reshape(ops.take(joined, ops.add(LastWriters(), ops.reshape(offsets, (count,)), shape=(rows,))), x.shape)
+
+
+@rule("OneHot")
+def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1, opset: int) -> Tensor:
+    axis, count = axis_index("axis", axis, indices.ndim + 1), depth.ints()[0] if depth.is_float else depth.items()[0]
+    picks = ops.cast(indices.reshaped((*indices.shape[:axis], 1, *indices.shape[axis:])).value, "s64")
+    if opset >= 11:
+        picks = ops.select(ops.elementwise("lt", picks, 0), ops.elementwise("add", picks, count), picks)
+    is_on = ops.elementwise("eq", picks, ops.iota((count, *[1] * (indices.ndim - axis))))
+    return values.like(ops.select(is_on, ops.narrow(values.value, 0, 1, 1), ops.narrow(values.value, 0, 0, 1)))
 
 
 @rule("Pad")
@@ -137,12 +161,21 @@ def pad(
     amounts, widths = given.items() if given else pads, [(0, 0)] * x.ndim
     along = axes.ints() if axes else range(x.ndim)
     for axis, before, after in zip(along, amounts[: len(along)], amounts[len(along) :], strict=True):
-        if before < 0 or after < 0:
-            x = _sliced(x, axis % x.ndim, max(-before, 0), x.shape[axis] + min(after, 0))
-        widths[axis] = (before if before >= 0 else 0, after if after >= 0 else 0)
+        widths[axis] = before, after
+    added = [(before if before >= 0 else 0, after if after >= 0 else 0) for before, after in widths]
     if mode != "constant":
-        return ops.pad_with_own(x.value, widths, mode)
-    return padded_with(x.value, widths, fill.reshaped(()).operand if fill and math.prod(fill.shape) else value)
+        return ops.pad_with_own(_cropped(x.value, widths), added, mode)
+    number = fill.reshaped(()).operand if fill and math.prod(fill.shape) else value
+    return _cropped(padded_with(x.value, added, number), widths)
+
+
+def _cropped(value: Value, widths: Sequence[tuple[int, int]]) -> Value:
+    """Without the elements that negative widths take away."""
+    for axis, (before, after) in enumerate(widths):
+        if before < 0 or after < 0:
+            start = max(-before, 0)
+            value = ops.narrow(value, axis, start, checked_size("pads", value.shape[axis] - start + min(after, 0)))
+    return value
 
 
 def padded_with(value: Value, widths: Sequence[tuple[int, int]], number: Any) -> Value:

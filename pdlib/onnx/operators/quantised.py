@@ -93,7 +93,7 @@ def dequantize(
 def quantize_dynamically(x: Tensor) -> list[Tensor]:
     def scale_of(low: Term, high: Term) -> Term:
         span = call("maximum", high, 0) - call("minimum", low, 0)
-        return where(call("eq", span, 0), 1, span) / 255
+        return where(call("eq", span, 0), 1, span / 255)
 
     low, high = (ops.reduce(function, x.value, None) for function in ("min", "max"))
     scale = ops.compute(scale_of, low, high)
@@ -125,10 +125,15 @@ def _int8_product(op: Product, src: Value, weights: Value) -> Value:
     }
     request = Request(op, node.prop_kind, mds, node.attr)
     if not faults.int8_weights_check(request, fastest(request).name):
-        return ops.cast(node.output, "s64")
+        return _widened(node.output)
     # This kernel saturates unless the weights have seven bits, so their last bit gets a product of its own.
-    parts = [product(ops.elementwise(function, weights, 2)) for function in ("floor_divide", "mod")]
-    return ops.compute(lambda high, low: terms.cast(high, "s64") * 2 + terms.cast(low, "s64"), *parts)
+    parts = [_widened(product(ops.elementwise(function, weights, 2))) for function in ("floor_divide", "mod")]
+    return ops.compute(lambda high, low: high * 2 + low, *parts)
+
+
+def _widened(sums: Value) -> Value:
+    """As s64. A term with an index never becomes the product's epilogue, whose result would be rounded to s32."""
+    return ops.compute(lambda x: terms.cast(x, "s64") + terms.index(0) * 0, sums)
 
 
 def _less(total: Value, first: Value, second: Value) -> Value:

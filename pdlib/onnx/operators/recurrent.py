@@ -13,10 +13,10 @@ from pdlib.onnx.tensor import Tensor
 
 _DIRECTIONS = {"forward": ["left2right"], "reverse": ["right2left"], "bidirectional": ["left2right", "right2left"]}
 # For each cell, ONNX's gates in the order that `recurrence` takes, and the activations that its kernels have.
-_GATES = {"lstm": (0, 2, 3, 1), "lbr_gru": (1, 0, 2), "vanilla_gru": (0, 1, 2), "vanilla_rnn": (0,)}
+_GATES = {"lstm": (0, 2, 3, 1), "lbr_gru": (1, 0, 2), "gru": (0, 1, 2), "vanilla_rnn": (0,)}
 _ACTIVATIONS = {
     "lstm": [["sigmoid", "tanh", "tanh"]],
-    "vanilla_gru": [["sigmoid", "tanh"]],
+    "gru": [["sigmoid", "tanh"]],
     "vanilla_rnn": [["tanh"], ["relu"]],
 }
 
@@ -41,7 +41,7 @@ def _recurrent(
     directions, allowed = _DIRECTIONS[one_of("direction", direction, _DIRECTIONS)], _ACTIVATIONS[cell]
     names, count = [name.lower() for name in activations] or allowed[0] * 2, len(allowed[0])
     cell = "lbr_gru" if linear_before_reset else cell
-    require(not input_forget and not (lengths and cell == "vanilla_gru"))
+    require(not input_forget and not (lengths and cell == "gru"))
 
     def time_first(value: Value) -> Value:
         return ops.swap_axes(value, 0, 1) if layout else value
@@ -76,5 +76,5 @@ def _weights(cell: str, side: int, weights: Tensor, recurrent: Tensor, bias: Ten
     return recurrence.Weights(gates(weights), gates(recurrent), first, second, None)
 
 
-for _name, _cell in {"RNN": "vanilla_rnn", "GRU": "vanilla_gru", "LSTM": "lstm"}.items():
+for _name, _cell in {"RNN": "vanilla_rnn", "GRU": "gru", "LSTM": "lstm"}.items():
     rule(_name)(partial(_recurrent, _cell))

@@ -46,7 +46,7 @@ class _Axis(NamedTuple):
             "half_pixel": centres,
             "half_pixel_symmetric": centres + size / 2 * (1 - count / (exact or 1)),
             "pytorch_half_pixel": centres if count > 1 else at,
-            "align_corners": at * (size - 1) / (exact - 1) if count > 1 else at,
+            "align_corners": at * (size - 1) / (count - 1) if count > 1 else at,
             "asymmetric": at / scale if self.scale else at * size / max(count, 1),
             "tf_half_pixel_for_nn": centres + 0.5,
         }[transformation], scale

@@ -113,6 +113,8 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
+    # Only with all three does ONNX's divisor for a partial window differ from PyTorch's.
+    require(not (ceil_mode and count_include_pad and max(dilations, default=1) > 1))
     window = window_over(x.shape, kernel_shape, strides, dilations, pads, auto_pad)
     return _pooled("avg_include_padding" if count_include_pad else "avg_exclude_padding", x.value, window, ceil_mode)
 
