@@ -17,6 +17,7 @@ SUITES = (
     "mlp",
     "training",
     "int8",
+    "precision",
     "memory",
     "scaling",
     "shared_cores",

@@ -50,6 +50,8 @@ def _choice(key: Stored, layer: Layer, may_stay_u8: bool) -> Choice:
         return too_small if is_small else Choice((WEIGHTS, None), "it is a table")
     if _has_thin_groups(layer):
         return Choice(None, "its groups are too thin to gain")
+    if not may_stay_u8 and not is_dense(layer.node) and len(layer.peaks) < FEWEST_GROUP_CHANNELS:
+        return Choice(None, "a stem gains only if its result stays u8")
     if not is_dense(layer.node) or (isinstance(layer.node.op, Convolution) and may_stay_u8):
         return Choice((layer.low, layer.high), f"its input spans [{layer.low:.3g}, {layer.high:.3g}]")
     weights = layer.node.inputs["weights"]

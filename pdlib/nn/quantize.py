@@ -4,11 +4,12 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from attrs import frozen
 
+from pdlib.cpu.codegen.target import target
 from pdlib.desc.dtypes import Array
 from pdlib.desc.table import Table
 from pdlib.errors import ArgumentError
@@ -22,6 +23,9 @@ from pdlib.tracing.tree import call_signature, map_leaves
 
 Model = TypeVar("Model", bound=Module)
 Choices = Mapping[Stored, Choice]
+Step = tuple[Stored, Choice]  # that widens one layer
+
+BISECTIONS = 2
 
 _PRECISIONS = {GRID: "int8", ROWS: "int8", WEIGHTS: "int8 weights", BF16: "bf16"}
 
@@ -77,7 +81,7 @@ def quantize(model: Model, samples: Any, tolerance: float = 0.1) -> Model:
         for key, layer in search.layers.items()
     }
     small.quantization = Quantization(error, float(tolerance), rows)
-    return small
+    return small  # type: ignore[no-any-return]
 
 
 def _calls(samples: Any) -> list[Call]:
@@ -99,6 +103,12 @@ def _kept(argument: Any) -> Any:
     return argument.copy() if isinstance(argument, np.ndarray) else argument
 
 
+class _Trial(NamedTuple):
+    model: Any
+    choices: Choices
+    error: float
+
+
 class _Search:
     """Widens the layers that lose most, first to bf16 and then to their own precision, and bisects for how many."""
 
@@ -110,27 +120,44 @@ class _Search:
         self._rounded = {key: rounded(key, self.layers[key], scheme) for key, scheme in self._schemes.items()}
         self._expected = self._outputs(self._built({}))
 
-    def within(self, tolerance: float) -> tuple[Any, Choices, float]:
-        """The model, its choices and its error."""
-        if (found := self._tried(self._first))[2] <= tolerance:
+    def within(self, tolerance: float) -> _Trial:
+        """A model that keeps to the tolerance."""
+        if (found := self._tried([])).error <= tolerance:
             return found
-        errors = own_errors(self._model, self._calls, self._schemes)
-        worst = sorted(errors, key=errors.__getitem__, reverse=True)
-        reasons = {key: f"int8 has an error of {errors[key]:.2g} here" for key in worst}
-        steps = [(key, Choice(None if self.layers[key].is_table else (BF16, None), reasons[key])) for key in worst]
-        steps += [(key, Choice(None, f"{reasons[key]}, and bf16 is too coarse")) for key, at in steps if at.scheme]
-        too_few, enough, best = 0, len(steps), None
-        while enough - too_few > 1:
-            count = (too_few + enough) // 2
-            if (found := self._tried(self._first | dict(steps[:count])))[2] <= tolerance:
-                enough, best = count, found
-            else:
-                too_few = count
-        return best or self._tried(self._first | dict(steps))
+        steps, needed, best = self._steps(), list[Step](), None
+        for _ in range(BISECTIONS):
+            too_few, enough = 0, len(steps)
+            while enough - too_few > 1:
+                count = (too_few + enough) // 2
+                if (found := self._tried(steps[:count] + needed)).error <= tolerance:
+                    enough, best = count, found
+                else:
+                    too_few = count
+            best = best or self._tried(steps)
+            if enough <= 1:
+                break
+            # The last step was needed. Those before it may only have been in the way.
+            steps, needed = steps[: enough - 1], [steps[enough - 1], *needed]
+            if (found := self._tried(needed)).error <= tolerance:
+                return found
+        assert best is not None
+        return best
 
-    def _tried(self, choices: Choices) -> tuple[Any, Choices, float]:
-        model = self._built(choices)
-        return model, choices, _relative_error(self._outputs(model), self._expected)
+    def _steps(self) -> list[Step]:
+        """Tables come last, since they hold much and gain no bf16."""
+        errors = own_errors(self._model, self._calls, self._schemes)
+        reasons = {key: f"int8 has an error of {errors[key]:.2g} here" for key in errors}
+        worst = sorted(errors, key=errors.__getitem__, reverse=True)
+        tables = [(key, Choice(None, reasons[key])) for key in worst if self.layers[key].is_table]
+        products = [key for key in worst if not self.layers[key].is_table]
+        halves = [(key, Choice((BF16, None), reasons[key])) for key in products if target().has_bf16]
+        too_coarse = ", and bf16 is too coarse" * target().has_bf16
+        wholes = [(key, Choice(None, reasons[key] + too_coarse)) for key in products]
+        return halves + tables + wholes if halves else wholes + tables
+
+    def _tried(self, steps: Sequence[Step]) -> _Trial:
+        model = self._built(choices := self._first | dict(steps))
+        return _Trial(model, choices, _relative_error(self._outputs(model), self._expected))
 
     def _built(self, choices: Choices) -> Module:
         schemes = {key: choice.scheme for key, choice in choices.items() if choice.scheme}

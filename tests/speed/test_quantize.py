@@ -148,8 +148,8 @@ def test_only_the_layer_that_loses_most_is_widened(rng):
     weights, x = normal(rng, 16, 16, 3), normal(rng, 8, 16, 20)
     weights[:, 0], x[:, 0] = 0, 500 * x[:, 0]
     model[0].weight = weights
-    small = pdlib.quantize(model, x, tolerance=0.05)
-    assert [precision for precision, _ in small.quantization.layers.values()] == ["bf16", "int8", "int8", "int8"]
+    small, wide = pdlib.quantize(model, x, tolerance=0.05), "bf16" if target().has_bf16 else "f32"
+    assert [precision for precision, _ in small.quantization.layers.values()] == [wide, "int8", "int8", "int8"]
     assert small.quantization.error == pytest.approx(rms_error(small(x), model(x)), rel=1e-3)
     assert small.quantization.error <= 0.05 and "3 of 4 layers in int8" in str(small.quantization)
     np.testing.assert_array_equal(pdlib.quantize(model, x, tolerance=0)(x), model(x))
@@ -197,3 +197,21 @@ def test_ranges_of_version_1_round_a_dense_layer_to_their_grid(rng):
     expected = layer(np.rint(x * 50) / 50)
     layer._int8_ranges = {layer.weight: (-2.0, 3.1)}
     assert_close(pickle.loads(pickle.dumps(layer))(x), expected, 1e-4)
+
+
+def test_u8_residuals_cost_no_step_and_hide_no_nan(rng):
+    class Mixed(nn.Module):
+        def __init__(self):
+            self.first, self.second = nn.Conv2d(16, 16, 3, padding=1), nn.Conv2d(16, 16, 3)
+
+        def forward(self, x, other):
+            return self.second(nn.functional.relu(self.first(x) + other))
+
+    samples = normal(rng, 4, 3, 8, 8)
+    plan = pdlib.compile(pdlib.quantize(network(), samples), samples)
+    assert not any("epilogue" in pd.impl for pd in products(plan))
+    x, other = normal(rng, 2, 2, 16, 5, 5)
+    small = pdlib.quantize(Mixed(), [(x, other)])
+    other[0, 0, 2, 2] = np.nan
+    with pytest.raises(pdlib.ArgumentError, match="NaN"):
+        small(x, other)

@@ -22,6 +22,7 @@ from pdlib.graph.node import Node, Value, ordered
 from pdlib.graph.passes.dense import bf16_product, looked_up
 from pdlib.graph.passes.int8 import likely_kernel
 from pdlib.graph.passes.schemes import BF16, Schemes, is_dense, name_of, weights_of
+from pdlib.graph.passes.simplify import common_subexpressions
 from pdlib.graph.rewriter import Replacement, Uses, rewrite, use_counts, with_inputs
 from pdlib.graph.sizes import hint
 
@@ -71,7 +72,7 @@ def to_bf16(roots: Sequence[Value], schemes: Schemes, changing: Container[Stored
         found = _in_bf16(node, tables, changing)
         return (node.but(f"stays f32: {found}") if isinstance(found, str) else found).outputs
 
-    return _stored_narrow(rewrite(roots, narrow))
+    return _stored_narrow(rewrite(rewrite(roots, narrow), common_subexpressions()))
 
 
 def _in_bf16(node: Node, tables: Container[Stored], changing: Container[Stored]) -> Node | str:

@@ -14,6 +14,7 @@ from pdlib.cpu.onednn import faults
 from pdlib.desc.array_ops import terms
 from pdlib.desc.array_ops.checks import RefuseNan
 from pdlib.desc.array_ops.epilogue import Epilogue
+from pdlib.desc.array_ops.expression import Expression
 from pdlib.desc.attr import Attr
 from pdlib.desc.dtypes import Array
 from pdlib.desc.kinds.pooling import Pooling
@@ -26,7 +27,7 @@ from pdlib.graph.constants import derived
 from pdlib.graph.node import Node, Value, ordered, with_sizes
 from pdlib.graph.passes.schemes import GRID, LARGEST_CODE, Schemes, channel_codes, channel_steps, name_of, weights_of
 from pdlib.graph.rewriter import use_counts, with_inputs
-from pdlib.graph.sizes import hint
+from pdlib.graph.sizes import hint, same
 from pdlib.graph.trace import active
 
 
@@ -184,8 +185,9 @@ def _int8_product(node: Node, source: Value, rounding: _Weights) -> Node:
 
 def _quantised(value: Value, grid: Grid) -> Value:
     """`value`, rounded to the grid."""
-    nans = ops.compute(lambda x: terms.where(terms.call("eq", x, x), 0, x), value)
-    zero = ops.add(RefuseNan(), ops.reduce("sum", nans, None, keepdims=True))
+    x, axes = terms.source(0), tuple(axis for axis, size in enumerate(value.shape) if not same(size, 1))
+    nans = terms.where(terms.call("eq", x, x), 0, x)
+    zero = ops.add(RefuseNan(), ops.add(Expression(1, (terms.call("sum", nans) if axes else nans,), axes), value))
 
     def codes(x: terms.Term, zero: terms.Term) -> terms.Term:
         return terms.cast(terms.call("clip", terms.call("rint", x / grid.scale) + (zero + grid.zero), 0, 255), "u8")

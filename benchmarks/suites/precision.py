@@ -1,0 +1,150 @@
+"""bf16 and int8 against the peers' default settings and ONNX Runtime's int8, with accuracy beside speed.
+
+Each contender's note is its relative RMS error against pdlib's f32, on inputs that were not samples. The networks have
+random weights, except for the cases whose names start with "trained".
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from attrs import evolve
+
+import pdlib
+from benchmarks.case import Cases, Contender, Contenders, Row, Settings, normal
+from benchmarks.files import kept
+from benchmarks.measure import compare, result_of
+from benchmarks.models import draw_weights, tensors, twin
+from benchmarks.networks import NETWORKS
+from benchmarks.peers import Build, exported, onnxruntime_contender
+from benchmarks.runtimes import load_onnxruntime, load_openvino
+from benchmarks.suites.sentences import _sentences
+from examples.models import minilm, smollm
+from pdlib import nn
+from pdlib.desc.dtypes import Array
+
+_UNCHECKED = np.inf  # the notes report the disagreement instead
+
+
+def cases(settings: Settings) -> Cases:
+    for precision in ("bf16", "int8"):
+        yield f"trained minilm {precision}", partial(_minilm, settings, precision)
+        for name in ("vit_b16", "resnet50", "efficientnet_b0"):
+            yield f"{name} {precision}", partial(_network, settings, name, precision)
+        yield f"trained smollm {precision}, a token", partial(_token, settings, precision)
+    yield "perceptron bf16, a training step", partial(_training, settings)
+
+
+def _narrowed(model: Any, precision: str, samples: Sequence[Any]) -> Any:
+    return pdlib.quantize(model, samples) if precision == "int8" else copy.deepcopy(model).configure(precision="bf16")
+
+
+def _network(settings: Settings, name: str, precision: str) -> Row:
+    rng, network = settings.rng(), NETWORKS[name]
+    model, x = network.build(nn), network.draw_input(settings.rng())
+    build = partial(twin, network.build, draw_weights(model, settings.rng()))
+    samples = [(network.draw_input(rng),) for _ in range(5)][1:]  # the first is x
+    contenders = {f"pdlib {precision}": Contender(partial(_narrowed(model, precision, samples), x))}
+    contenders |= _peers(settings, name, build, [x], samples if precision == "int8" else None)
+    return _compared(settings, contenders, model(x), precision)
+
+
+def _minilm(settings: Settings, precision: str) -> Row:
+    sentences, model = settings.rng().permutation(_sentences()).tolist(), minilm.pretrained()
+    ids, mask = minilm.tokenize([sentence for sentence in sentences if len(sentence) < 200][:24])
+    inputs, *samples = ((ids[at : at + 8], mask[at : at + 8].astype(np.float32)) for at in (0, 8, 16))
+
+    def in_torch(torch: Any) -> Any:
+        from benchmarks import torch_networks
+
+        return partial(torch_networks.minilm, tensors(torch, model.state_dict()))
+
+    narrow = _narrowed(model, precision, samples)
+    contenders = {f"pdlib {precision}": Contender(partial(narrow, *inputs))}
+    contenders |= _peers(settings, "trained-minilm", in_torch, inputs, samples if precision == "int8" else None)
+    row, unseen = _compared(settings, contenders, model(*inputs), precision), sentences[-32:]
+    cosines = (minilm.embed(narrow, unseen) * minilm.embed(model, unseen)).sum(1)
+    return evolve(row, notes=row.notes | {"1000 (1 - cosine)": 1000 * float(1 - cosines.mean())})
+
+
+def _token(settings: Settings, precision: str) -> Row:
+    """Against pdlib's own f32, which the suite `generation` compares with ONNX Runtime's."""
+    from tokenizers import Tokenizer
+
+    text = " ".join(settings.rng().permutation(_sentences())[:30])
+    ids, model = np.array([Tokenizer.from_pretrained(smollm.REPOSITORY).encode(text).ids]), smollm.pretrained()
+    models = {f"pdlib {precision}": _narrowed(model, precision, [ids[:, -128:]]), "pdlib f32": model}
+    contenders = {
+        name: Contender(partial(each, ids[:, 64:65], each(ids[:, :64])[1]), lambda result: result[0])
+        for name, each in models.items()
+    }
+    row = _compared(settings, contenders, result_of(contenders["pdlib f32"])[0], f"decoding in {precision}")
+    narrow, exact = (_perplexity(each, ids[:, : 24 if settings.quick else 200]) for each in models.values())
+    return evolve(row, notes=row.notes | {"perplexity over f32's": narrow / exact})
+
+
+def _perplexity(model: Any, ids: Array) -> float:
+    cache, losses = None, []
+    for position, following in enumerate(islice(ids[0], 1, None)):
+        logits, cache = model(ids[:, position : position + 1], cache)
+        losses.append(np.logaddexp.reduce(logits[0]) - logits[0, following])
+    return float(np.exp(np.mean(losses)))
+
+
+def _training(settings: Settings) -> Row:
+    rng, model = settings.rng(), nn.Sequential(nn.Linear(768, 3072), nn.GELU(), nn.Linear(3072, 768))
+    x, dy = normal(rng, 2, 512, 768)
+
+    def step(each: Any) -> Any:
+        return each.vjp(x)[1](dy)[0]
+
+    models = {"pdlib bf16": _narrowed(model, "bf16", []), "pdlib f32": model}
+    contenders = {name: Contender(partial(step, each)) for name, each in models.items()}
+    return _compared(settings, contenders, step(model), "training")
+
+
+def _compared(settings: Settings, contenders: Contenders, exact: Array, group: str) -> Row:
+    errors = {
+        f"error of {name}": float(np.linalg.norm(result_of(contender)[0] - exact) / np.linalg.norm(exact))
+        for name, contender in contenders.items()
+    }
+    return evolve(compare(settings, contenders, turn=0.25, tolerance=_UNCHECKED, group=group), notes=errors)
+
+
+def _peers(settings: Settings, name: str, build: Build, inputs: Sequence[Array], samples: Any) -> Contenders:
+    """The runtimes as they come and, given `samples`, ONNX Runtime in int8."""
+    contenders: Contenders = {}
+    path: Callable[[], str] = partial(exported, settings, name, build, inputs)
+    if "onnxruntime" in settings.peers:
+        contenders["onnxruntime"] = onnxruntime_contender(path(), inputs)
+        if samples:
+            quantised = kept(f"{name}-{settings.seed}-int8.onnx", partial(_write_int8, path(), samples))
+            contenders["onnxruntime int8"] = onnxruntime_contender(quantised, inputs)
+    if "openvino" in settings.peers:
+        config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": pdlib.get_num_threads()}
+        compiled = load_openvino().Core().compile_model(path(), "CPU", config | {"ENABLE_HYPER_THREADING": True})
+        infer = partial(compiled.create_infer_request().infer, list(inputs), share_inputs=True)
+        contenders["openvino default"] = Contender(infer, lambda result: result.to_tuple())
+    return contenders
+
+
+def _write_int8(source: str, samples: Sequence[Sequence[Array]], target: Path) -> None:
+    """As its manual advises: static for convolutional networks, and dynamic for transformers."""
+    load_onnxruntime()
+    import onnx
+    from onnxruntime import quantization
+
+    graph = onnx.load(source).graph
+    if sum(node.op_type == "Conv" for node in graph.node) <= 1:
+        quantization.quantize_dynamic(source, target, op_types_to_quantize=["MatMul", "Gather"], per_channel=True)
+        return
+    feeds = ({entry.name: array for entry, array in zip(graph.input, batch, strict=True)} for batch in samples)
+    reader = SimpleNamespace(get_next=partial(next, feeds, None))
+    quantization.quantize_static(
+        source, target, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+    )
