@@ -8,7 +8,7 @@ import numpy as np
 from pdlib.desc.array_ops.indexing import Gather
 from pdlib.desc.dtypes import Array
 from pdlib.desc.kinds.convolution import Convolution
-from pdlib.desc.kinds.inner_product import InnerProduct
+from pdlib.desc.kinds.product import Product
 from pdlib.errors import ArgumentError
 from pdlib.graph.constants import Stored, leaves
 from pdlib.graph.node import Node
@@ -30,9 +30,13 @@ def name_of(scheme: Scheme | None) -> str:
     return "" if scheme is None else scheme[0] if isinstance(scheme[0], str) else GRID
 
 
+def _is_layer(node: Node) -> bool:
+    return isinstance(node.op, Product) and node.op.kind in ("inner_product", "convolution") and not node.forward
+
+
 def weights_of(node: Node) -> Stored | None:
     """The parameter by which a linear or convolution layer is known, or None for any other node."""
-    if not isinstance(node.op, InnerProduct | Convolution) or node.forward:
+    if not _is_layer(node):
         return None
     source = node.inputs["weights"].source
     key = leaves(source)[0] if source else None
@@ -50,9 +54,9 @@ def table_of(node: Node) -> Stored | None:
 def is_dense(node: Node) -> bool:
     """Whether the node multiplies each row, or each pixel, by one constant matrix."""
     op = node.op
-    if not isinstance(op, InnerProduct | Convolution) or node.forward or not node.inputs["weights"].source:
+    if not _is_layer(node) or not node.inputs["weights"].source:
         return False
-    if isinstance(op, InnerProduct):
+    if not isinstance(op, Convolution):
         return node.inputs["weights"].ndim == 2
     window = op.window
     return op.groups == 1 and max(window.kernel + window.strides) == 1 and not any(window.before + window.after)
