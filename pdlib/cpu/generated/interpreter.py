@@ -14,7 +14,7 @@ from pdlib.cpu.codegen.compiler import Code, compiled
 from pdlib.cpu.codegen.control import as_long_as, loop, when
 from pdlib.cpu.codegen.launch import Launch, as_pointer, call_c
 from pdlib.cpu.codegen.memory import Variable, stack_array
-from pdlib.cpu.codegen.values import Value
+from pdlib.cpu.codegen.values import Value, constant
 from pdlib.cpu.runtime.program import Buffer, GeneratedCall, PrimitiveCall, Program, Ref, address_of
 from pdlib.cpu.runtime.state import runtime
 from pdlib.desc.dtypes import Array
@@ -65,8 +65,17 @@ def _execute_primitive(launch: Launch) -> None:
     if library().has_openmp:
         callers_threads = call_c("omp_get_max_threads", "s32")
         call_c("omp_set_num_threads", None, threads.to("s32"))
+    is_harmful = {
+        setting: call_c(f"omp_get_{setting.name}", "s32").eq(setting.harmful) for setting, *_ in runtime().team_settings
+    }
+    for setting in is_harmful:
+        with when(is_harmful[setting]):
+            call_c(f"omp_set_{setting.name}", None, constant(setting.safe, "s32"))
     with when(status.value.eq(0)):
         note(call_c("dnnl_primitive_execute", "s32", primitive, stream, count.to("s32"), arguments.address))
+    for setting in is_harmful:
+        with when(is_harmful[setting]):
+            call_c(f"omp_set_{setting.name}", None, constant(setting.harmful, "s32"))
     if library().has_openmp:
         call_c("omp_set_num_threads", None, callers_threads)
     with loop(0, count) as at:

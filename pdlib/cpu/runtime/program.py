@@ -162,6 +162,8 @@ class Program:
                     self._switches_threads = True
                 self._first_threads, threads = self._first_threads or call.threads, call.threads
                 prepared.append(self._prepared_primitive(call))
+        needs_team = any(isinstance(call, PrimitiveCall) and call.threads > 1 for call in self.calls)
+        self._team_settings = state.team_settings if needs_team else ()
         self._prepared = prepared
         return prepared
 
@@ -178,6 +180,14 @@ class Program:
     def run(self) -> None:
         """Make the calls. Every buffer must point at its memory."""
         calls = self._prepared or self.prepare()
+        for setting, get, put in self._team_settings:
+            if get() == setting.harmful:
+                put(setting.safe)
+                try:
+                    self.run()
+                finally:
+                    put(setting.harmful)
+                return
         callers_threads = self._get_threads()
         restore = self._switches_threads
         if callers_threads != self._first_threads > 0:

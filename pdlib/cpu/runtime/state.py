@@ -5,7 +5,7 @@ import platform
 import threading
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import frozen
 
@@ -22,6 +22,20 @@ _OMP_PAUSE_HARD = 2
 _ARM_ISAS = {0x1: "asimd", 0x3: "sve_128", 0x7: "sve_256", 0x27: "sve_512"}  # oneDNN gives them the numbers of x86's
 
 
+class TeamSetting(NamedTuple):
+    """A setting of the calling thread under which OpenMP may send fewer threads than a kernel asks for.
+
+    oneDNN's kernels divide their work at their creation, and the share of a thread that stays away is left undone.
+    """
+
+    name: str  # as in `omp_get_<name>` and `omp_set_<name>`
+    harmful: int
+    safe: int
+
+
+TEAM_SETTINGS = (TeamSetting("dynamic", harmful=1, safe=0), TeamSetting("max_active_levels", harmful=0, safe=1))
+
+
 @frozen
 class Runtime:
     """The loaded library with what every call needs from it."""
@@ -36,6 +50,7 @@ class Runtime:
     thread_limit: int
     get_threads: Callable[[], int]
     set_threads: Callable[[int], None]
+    team_settings: tuple[tuple[TeamSetting, Callable[[], int], Callable[[int], None]], ...] = ()  # with get and set
 
 
 @cache
@@ -56,13 +71,20 @@ def _start() -> Runtime:
     if openmp is None:
         return Runtime(c, version, engine, stream, isa, blas, 1, 1, lambda: 1, lambda count: None)
     _prepare_for_forks(openmp)
-    get_threads = ffi.cast("int(*)(void)", openmp.address("omp_get_max_threads"))
-    set_threads = ffi.cast("void(*)(int)", openmp.address("omp_set_num_threads"))
-    get_limit = ffi.cast("int(*)(void)", openmp.address("omp_get_thread_limit"))
-    limit = get_limit() if get_limit else 2**31 - 1
+
+    def getter(name: str) -> Any:
+        return ffi.cast("int(*)(void)", openmp.address(f"omp_get_{name}"))
+
+    def setter(name: str) -> Any:
+        return ffi.cast("void(*)(int)", openmp.address(f"omp_set_{name}"))
+
+    get_threads, set_threads = getter("max_threads"), setter("num_threads")
+    get_limit, get_levels = getter("thread_limit"), getter("max_active_levels")
+    limit = 1 if get_levels and not get_levels() else get_limit() if get_limit else 2**31 - 1
+    settings = tuple((each, getter(each.name), setter(each.name)) for each in TEAM_SETTINGS if getter(each.name))
     quota = None if os.environ.get("OMP_NUM_THREADS") else cpu_quota()
     threads = min(get_threads(), limit, quota or limit)
-    return Runtime(c, version, engine, stream, isa, blas, threads, limit, get_threads, set_threads)
+    return Runtime(c, version, engine, stream, isa, blas, threads, limit, get_threads, set_threads, settings)
 
 
 def _prepare_for_forks(openmp: OpenMp) -> None:

@@ -38,7 +38,7 @@ def get_num_threads() -> int:
 @contextmanager
 def using_threads(count: int, exactly: bool = False) -> Iterator[None]:
     """Give the kernels that are created inside the block up to `count` threads, or `exactly` that many."""
-    tokens = _override.set(count), _is_exact.set(exactly)
+    tokens = _override.set(min(count, runtime().thread_limit)), _is_exact.set(exactly)
     try:
         yield
     finally:

@@ -122,6 +122,11 @@ WORKAROUNDS = [
         is_limit=True,
     ),
     Fault(
+        when="OpenMP may send fewer threads: `OMP_DYNAMIC`, `OMP_THREAD_LIMIT`, `OMP_MAX_ACTIVE_LEVELS=0`",
+        reason="it leaves the missing threads' work undone",
+        remedy="plans within the limits, and turns dynamic threads off for the call",
+    ),
+    Fault(
         when="`fork` after first use",
         reason="the child waits for OpenMP's threads, which it does not have",
         remedy="stops those threads before the fork",
