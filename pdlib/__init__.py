@@ -1,7 +1,7 @@
 """oneDNN for Python, on NumPy arrays."""
 
 from pdlib import nn, post_ops
-from pdlib.cpu.caches import clear_caches
+from pdlib.cpu.caches import clear_caches, get_primitive_cache_capacity, set_primitive_cache_capacity
 from pdlib.cpu.engine import CpuEngine
 from pdlib.cpu.implementations import register_implementation
 from pdlib.cpu.info import info
@@ -117,6 +117,7 @@ __all__ = [
     "clear_caches",
     "compile",
     "get_num_threads",
+    "get_primitive_cache_capacity",
     "info",
     "live_handles",
     "nn",
@@ -127,6 +128,7 @@ __all__ = [
     "register_implementation",
     "set_num_threads",
     "set_plan_cache_size",
+    "set_primitive_cache_capacity",
 ]
 
 set_default_engine(CpuEngine())

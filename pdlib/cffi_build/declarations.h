@@ -117,6 +117,7 @@ typedef enum {
 #define DNNL_ARG_DIFF_SHIFT 256
 #define DNNL_ARG_SRC_0 1
 #define DNNL_ARG_SRC_1 2
+#define DNNL_ARG_SRC_2 3
 #define DNNL_ARG_MEAN 49
 #define DNNL_ARG_VARIANCE 50
 #define DNNL_ARG_WORKSPACE 64
@@ -178,6 +179,7 @@ status dnnl_post_ops_destroy(dnnl_post_ops_t);
 status dnnl_post_ops_append_sum(dnnl_post_ops_t, float, int32_t, dnnl_data_type_t);
 status dnnl_post_ops_append_eltwise(dnnl_post_ops_t, alg, float, float);
 status dnnl_post_ops_append_binary(dnnl_post_ops_t, alg, md);
+status dnnl_post_ops_append_prelu(dnnl_post_ops_t, int);
 
 /* Descriptors and primitives */
 status dnnl_primitive_desc_next_impl(dnnl_primitive_desc_t);
@@ -262,3 +264,33 @@ status dnnl_matmul_primitive_desc_create(pd_out, engine, md, md, md, md, attr);
 status dnnl_resampling_forward_primitive_desc_create(pd_out, engine, prop, alg, const float *, md, md, attr);
 status dnnl_resampling_backward_primitive_desc_create(pd_out, engine, alg, const float *, md, md, pd, attr);
 status dnnl_reduction_primitive_desc_create(pd_out, engine, alg, md, md, float, float, attr);
+
+/* Since 3.4 */
+#define dnnl_f8_e5m2 9
+#define dnnl_f8_e4m3 10
+typedef enum {
+    dnnl_accumulation_mode_relaxed = 1, dnnl_accumulation_mode_any = 2, dnnl_accumulation_mode_s32 = 3,
+    dnnl_accumulation_mode_f32 = 4, dnnl_accumulation_mode_f16 = 5
+} dnnl_accumulation_mode_t;
+status dnnl_primitive_attr_set_accumulation_mode(dnnl_primitive_attr_t, dnnl_accumulation_mode_t);
+status dnnl_primitive_attr_set_deterministic(dnnl_primitive_attr_t, int);
+status dnnl_primitive_attr_set_fpmath_mode_v2(dnnl_primitive_attr_t, dnnl_fpmath_mode_t, int);
+status dnnl_primitive_attr_set_scales(dnnl_primitive_attr_t, int, int, int, dims, dnnl_data_type_t);
+status dnnl_primitive_attr_set_zero_points(dnnl_primitive_attr_t, int, int, int, dims, dnnl_data_type_t);
+
+/* Since 3.5 */
+#define dnnl_s4 11
+#define dnnl_u4 12
+
+/* Since 3.6 */
+#define DNNL_ARG_ATTR_DROPOUT_MASK 509
+#define DNNL_ARG_ATTR_DROPOUT_PROBABILITY 510
+#define DNNL_ARG_ATTR_DROPOUT_SEED 511
+status dnnl_primitive_attr_set_dropout(dnnl_primitive_attr_t, md);
+
+/* Since 3.7 */
+#define dnnl_binary_select 0x1fffc
+status dnnl_binary_primitive_desc_create_v2(pd_out, engine, alg, md, md, md, md, attr);
+
+/* Since 3.9 */
+#define dnnl_rms_norm 0x20

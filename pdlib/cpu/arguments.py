@@ -9,8 +9,8 @@ from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.memory import Memory, as_array
 from pdlib.cpu.onednn import faults
 from pdlib.cpu.opaque import Workspace
-from pdlib.desc.checks import MAX_DIM, integer, real
-from pdlib.desc.dtypes import Array
+from pdlib.desc.checks import integer, real
+from pdlib.desc.dtypes import INT4, INTEGER_RANGES, Array, type_name
 from pdlib.desc.request import Request
 from pdlib.desc.tags import axis_letters
 from pdlib.errors import ArgumentError, DTypeError, LayoutError, ShapeError
@@ -31,8 +31,10 @@ class Slot:
         # The check differs by kind and source type, so weights that passed one must still take another.
         self._checked_state = f"checked for {request.data_type} {request.kind}" if self._check_values else ""
         # Arrays of this shape and type can go to C as they are; None where every array needs a closer look.
-        self._ready_shape = md.shape if md == md.plain() and not self._check_values else None
-        self._reordered_shape = None if self._ready_shape or self._check_values or name == "workspace" else md.shape
+        self._is_probability = request.attr.dropout and name == "dropout_probability"
+        needs_look = self._check_values or self._is_probability or md.data_type in INT4
+        self._ready_shape = md.shape if md == md.plain() and not needs_look else None
+        self._reordered_shape = None if self._ready_shape or needs_look or name == "workspace" else md.shape
         self._overwrites = None if faults.needs_two_buffers(request) else request.op.in_place.get(name)
 
     def needs_only_a_reorder(self, value: Any) -> bool:
@@ -106,7 +108,7 @@ class Slot:
         if isinstance(md.opaque, Workspace) and not (isinstance(value, Memory) and value.md == md):
             found = "another descriptor's" if isinstance(value, Memory) and value.md.opaque else type(value).__name__
             raise LayoutError(f"{name}: expected the workspace of this descriptor's forward pass, got {found}")
-        if name.endswith(("_scale", "_zero_point")) and not self._request.op.tensor(name):
+        if name.endswith(("_scale", "_zero_point", "_seed", "_probability")) and not self._request.op.tensor(name):
             value = self._from_numbers(value)
         if not isinstance(value, Memory):
             value = as_array(name, value)
@@ -117,6 +119,8 @@ class Slot:
             value = np.asarray(value).reshape(md.shape, copy=False)
         if value.dtype != md.dtype:
             raise DTypeError(f"{name}: expected {md.dtype}, got {value.dtype}. Convert it with astype.")
+        if self._is_probability:
+            real(name, np.asarray(value)[0], 0, 1)
         if self.is_output and not (value.writeable if isinstance(value, Memory) else value.flags.writeable):
             raise ArgumentError(f"{name}: expected memory that can be written, got a read-only one")
         if self.is_output and not isinstance(value, Memory) and _repeats_elements(value):
@@ -131,13 +135,14 @@ class Slot:
         return memory
 
     def _from_numbers(self, value: Any) -> Any:
-        """Scales and zero points may be plain numbers, or lists of them."""
+        """Scales, zero points, seeds and probabilities may be plain numbers, or lists of them."""
         if not isinstance(value, int | float | list | tuple | np.number):
             return value
         numbers = value if isinstance(value, list | tuple) else [value]
-        if self.md.data_type == "s32":
-            return np.array([integer(self.name, n, -MAX_DIM - 1, MAX_DIM, DTypeError) for n in numbers], np.int32)
-        return np.array([real(self.name, number) for number in numbers], np.float32)
+        if self.md.data_type in INTEGER_RANGES:
+            low, high = INTEGER_RANGES[self.md.data_type]
+            return np.array([integer(self.name, number, low, high, DTypeError) for number in numbers], self._dtype)
+        return np.array([real(self.name, number) for number in numbers], self._dtype)
 
 
 def shared_buffers(request: Request, values: Mapping[str, Array | Memory]) -> list[str]:
@@ -156,6 +161,8 @@ def shared_buffers(request: Request, values: Mapping[str, Array | Memory]) -> li
 
 def _obstacle(array: Array) -> str:
     """Why oneDNN cannot work on the array's own memory."""
+    if type_name(array.dtype) in INT4:
+        return "an array with a whole byte for each element"
     return f"byte strides {array.strides}" if array.flags.aligned else "an array at a misaligned address"
 
 
@@ -170,7 +177,9 @@ def _repeats_elements(array: Array) -> bool:
 
 
 def _footprint(value: Array | Memory) -> Array:
-    return value._data if isinstance(value, Memory) and not value.md.is_plain else np.asarray(value)
+    if isinstance(value, Memory) and (not value.md.is_plain or value.md.data_type in INT4):
+        return value._data
+    return np.asarray(value)
 
 
 def may_overlap(one: Array, other: Array) -> bool:

@@ -8,15 +8,29 @@ from pdlib.cpu.kernel import clear_reorders
 from pdlib.cpu.runtime.heap import release_free_memory
 from pdlib.cpu.runtime.program import release_scratch
 from pdlib.cpu.runtime.state import creation_lock, runtime
+from pdlib.desc.checks import integer
+from pdlib.errors import ArgumentError
+
+
+def get_primitive_cache_capacity() -> int:
+    """How many kernels oneDNN keeps for later descriptors of the same problems."""
+    capacity = ffi.new("int *")
+    runtime().c.dnnl_get_primitive_cache_capacity(capacity)
+    return int(capacity[0])
+
+
+def set_primitive_cache_capacity(capacity: int) -> None:
+    """Set how many kernels oneDNN keeps, and drop the oldest beyond that. 0 turns its cache off."""
+    with creation_lock:
+        runtime().c.dnnl_set_primitive_cache_capacity(integer("capacity", capacity, error=ArgumentError))
 
 
 def clear_onednn_cache() -> None:
     """Drop the kernels that oneDNN keeps. Primitives in use keep theirs."""
-    c, capacity = runtime().c, ffi.new("int *")
     with creation_lock:
-        c.dnnl_get_primitive_cache_capacity(capacity)
-        c.dnnl_set_primitive_cache_capacity(0)
-        c.dnnl_set_primitive_cache_capacity(capacity[0])
+        capacity = get_primitive_cache_capacity()
+        set_primitive_cache_capacity(0)
+        set_primitive_cache_capacity(capacity)
 
 
 CLEARERS: list[Callable[[], None]] = [clear_reorders, compiled.cache_clear, release_scratch, clear_onednn_cache]

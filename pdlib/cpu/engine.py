@@ -9,6 +9,7 @@ from pdlib.cpu.implementations import IMPLEMENTATIONS
 from pdlib.cpu.kernel import Kernel, with_pinned_layouts
 from pdlib.cpu.memory import Memory
 from pdlib.cpu.primitive import Primitive
+from pdlib.desc.features import Features, in_words
 from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError, LayoutError, UnimplementedError
 
@@ -58,12 +59,13 @@ def _first(request: Request, entries: Iterable[Implementation]) -> Kernel:
 
 def _offers(request: Request, entries: Iterable[Implementation], reasons: list[str]) -> Iterator[Iterator[Kernel]]:
     """For each implementation of the request's kind, its kernels. Those that decline add to `reasons`."""
+    features = request.features
     for entry in tuple(entries):
         if entry.kinds is None or request.kind in entry.kinds:
-            yield _offer(entry, request, reasons)
+            yield _offer(entry, request, features, reasons)
 
 
-def _offer(entry: Implementation, request: Request, reasons: list[str]) -> Iterator[Kernel]:
+def _offer(entry: Implementation, request: Request, features: Features, reasons: list[str]) -> Iterator[Kernel]:
     try:
         if request.prop_kind not in entry.prop_kinds:
             raise UnimplementedError(f"it covers only {', '.join(entry.prop_kinds)}")
@@ -71,6 +73,8 @@ def _offer(entry: Implementation, request: Request, reasons: list[str]) -> Itera
             raise UnimplementedError(f"it covers only {', '.join(entry.dtypes)}")
         if request.epilogue and not entry.takes_epilogue:
             raise UnimplementedError("it takes no epilogue")
+        if features and not features <= entry.features:
+            raise UnimplementedError(f"it does not take {in_words(features - entry.features)}")
         offered = entry.offer(request)
         if not isinstance(offered, Kernel | Iterable):
             raise ArgumentError(f"offer: expected {entry.name} to return a kernel or to decline, got {offered!r}")

@@ -8,6 +8,7 @@ from attrs import frozen
 
 from pdlib.cpu.kernel import Kernel
 from pdlib.desc.dtypes import ITEMSIZES
+from pdlib.desc.features import NO_FEATURES, Features
 from pdlib.desc.op import FORWARD
 from pdlib.desc.request import Request
 
@@ -27,3 +28,4 @@ class Implementation:
     dtypes: Collection[str] = tuple(ITEMSIZES)
     leads_in_plans: bool = False  # whether it is faster than the entries before it, which descriptors still prefer
     takes_epilogue: bool = False
+    features: Features = NO_FEATURES  # it never sees a request that has any other

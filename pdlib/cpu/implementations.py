@@ -25,7 +25,8 @@ from pdlib.cpu.opaque import reorder_transformed
 from pdlib.cpu.reference.array_ops import reference_kernel
 from pdlib.desc.array_ops.base import ArrayOp
 from pdlib.desc.checks import one_of
-from pdlib.desc.dtypes import ONEDNN_TYPES
+from pdlib.desc.dtypes import NARROW_TYPES, ONEDNN_TYPES
+from pdlib.desc.features import ALL_FEATURES, FEATURES
 from pdlib.desc.primitive_desc import known_kinds
 from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError, UnimplementedError
@@ -45,11 +46,11 @@ def _generated(name: str, offer: Offer, *kinds: str, takes_epilogue: bool = Fals
 
 # The first kernel that is not slow wins.
 IMPLEMENTATIONS = [
-    Implementation("empty", empty_kernel, leads_in_plans=True),
-    Implementation("transform", reorder_transformed, ["reorder"], leads_in_plans=True),
+    Implementation("empty", empty_kernel, leads_in_plans=True, features=ALL_FEATURES),
+    Implementation("transform", reorder_transformed, ["reorder"], leads_in_plans=True, features=frozenset(["int4"])),
     _generated("winograd", winograd_kernels, "convolution", takes_epilogue=True),
     *BEFORE_ONEDNN,
-    Implementation("onednn", _onednn_offer),
+    Implementation("onednn", _onednn_offer, features=ALL_FEATURES - {"depthwise"}),
     _generated("expression", expression_kernel, "expression"),
     _generated("product", product_kernel, "inner_product", "matmul", "convolution", takes_epilogue=True),
     _generated("narrow", product_kernel, "narrow_product", takes_epilogue=True),
@@ -99,11 +100,13 @@ def register_implementation(
     *,
     kind: str,
     prop_kinds: Collection[str] = PROP_KINDS,
-    dtypes: Collection[str] = ONEDNN_TYPES,
+    dtypes: Collection[str] = ONEDNN_TYPES + NARROW_TYPES,
+    features: Collection[str] = (),
 ) -> Registered:
     """Put an implementation of one `kind` at the head of the list, for the passes and source types named.
 
     `offer(request)` returns a kernel, such as one from `numpy_kernel`, or raises `UnimplementedError` with its reason.
+    It sees a request that has `request.features`, such as "int4" or "dropout", only if `features` names them all.
     The result has `unregister()`, and does that by itself at the end of a `with` block.
     """
     if not callable(offer):
@@ -113,8 +116,9 @@ def register_implementation(
         offer,
         [one_of("kind", kind, known_kinds())],
         [one_of("prop_kinds", prop_kind, PROP_KINDS) for prop_kind in prop_kinds],
-        [one_of("dtypes", dtype, ONEDNN_TYPES) for dtype in dtypes],
+        [one_of("dtypes", dtype, ONEDNN_TYPES + NARROW_TYPES) for dtype in dtypes],
         leads_in_plans=True,
+        features=frozenset(one_of("features", feature, FEATURES) for feature in features),
     )
     IMPLEMENTATIONS.insert(0, entry)
     _announce_change()

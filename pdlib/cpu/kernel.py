@@ -9,11 +9,12 @@ from typing import Any, cast
 import numpy as np
 from attrs import define, field
 
+from pdlib.cpu.runtime import nibbles
 from pdlib.cpu.runtime.program import Buffer, Program, Ref, Runner, allocate
 from pdlib.cpu.runtime.threads import thread_setting
 from pdlib.cpu.written import checking_outputs
 from pdlib.desc.attr import Attr
-from pdlib.desc.dtypes import Array
+from pdlib.desc.dtypes import INT4, Array
 from pdlib.desc.engine import default_engine
 from pdlib.desc.kinds.reorder import Reorder
 from pdlib.desc.memory_desc import MemoryDesc
@@ -54,6 +55,7 @@ def python_kernel(
 ) -> Kernel:
     """`numpy_kernel` for pdlib's own functions, which leave OpenMP alone."""
     layouts, writes = mds or {tensor: md.plain() for tensor, md in request.mds.items()}, request.writes
+    halved = [tensor for tensor in writes if layouts[tensor].data_type in INT4]  # whose arrays are copies
 
     def emit(program: Program, at: Places) -> None:
         def call() -> None:
@@ -61,6 +63,8 @@ def python_kernel(
             for tensor, array in arrays.items():
                 array.flags.writeable = tensor in writes
             function(**arrays)
+            for tensor in halved:
+                at[tensor].rest()[: layouts[tensor].nbytes] = nibbles.packed(arrays[tensor])
 
         program.add_python(call, may_set_threads)
 

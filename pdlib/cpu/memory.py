@@ -10,9 +10,10 @@ import numpy as np
 from pdlib.cpu.dlpack import from_dlpack, to_dlpack
 from pdlib.cpu.kernel import reorder_runner
 from pdlib.cpu.opaque import Workspace
+from pdlib.cpu.runtime import nibbles
 from pdlib.cpu.runtime.program import allocate, view_bytes
 from pdlib.desc.checks import Shape, as_shape
-from pdlib.desc.dtypes import Array, type_name
+from pdlib.desc.dtypes import INT4, Array, type_name
 from pdlib.desc.memory_desc import MemoryDesc, in_elements, in_logical_order
 from pdlib.desc.tags import parse_tag
 from pdlib.errors import ArgumentError, LayoutError, ShapeError
@@ -49,7 +50,8 @@ class Memory:
     def from_array(cls, array: Any, axes: str | None = None) -> Memory:
         """Share and pin a NumPy array or any DLPack tensor. `axes`, such as "nhwc", says what its axes mean.
 
-        Strides that oneDNN cannot describe (negative, zero or overlapping ones) give a read-only copy instead.
+        Strides that oneDNN cannot describe (negative, zero or overlapping ones) give a read-only copy instead. So
+        do s4 and u4, which are packed two to a byte.
         """
         if isinstance(array, Memory) and axes is None:
             return array
@@ -57,9 +59,23 @@ class Memory:
         md = shared_layout(array)
         if md is None:
             array = np.array(array, order="C")
-            array.flags.writeable = False
             md = MemoryDesc.from_array(array)
+            array = nibbles.packed(array) if md.data_type in INT4 else array
+            array.flags.writeable = False
         return cls._wrap(md.spelled(parse_tag(axes).letters) if axes else md, _span(array))
+
+    @classmethod
+    def from_bytes(cls, data: Array, md: MemoryDesc) -> Memory:
+        """Share a C-contiguous u8 array that holds a tensor in the layout `md`, such as 4-bit weights from a file."""
+        _expect_resolved(md)
+        data = as_array("data", data)
+        if data.dtype != np.uint8 or data.size != md.nbytes:
+            raise ShapeError(f"data: expected {md.nbytes} of uint8 for {md!r}, got {data.size} of {data.dtype}")
+        if not md.is_plain:
+            raise LayoutError(f"md: expected a plain layout, got {md.format}")
+        if not data.flags.c_contiguous or data.ctypes.data % md.dtype.itemsize:
+            raise LayoutError(f"data: expected C order and an address aligned for {md.data_type}, got another array")
+        return cls._wrap(md, data.reshape(-1))
 
     @property
     def md(self) -> MemoryDesc:
@@ -101,6 +117,8 @@ class Memory:
         reorder_runner(self._md, target._md).run((self._data, target._data))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self._md.data_type in INT4 and copy is False:
+            raise LayoutError(f"copy=False: expected a type of whole bytes, got {self._md.data_type}")
         if self._md.is_plain:
             return np.array(view_bytes(self._data, self._md), dtype, copy=copy)
         if copy is False:
@@ -144,7 +162,9 @@ def shared_layout(array: Array) -> MemoryDesc | None:
 
 @lru_cache(maxsize=1024)
 def _strided_layout(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> MemoryDesc | None:
-    MemoryDesc(as_shape("array.shape", shape), type_name(dtype, "array"))  # refuses what is too large to copy
+    md = MemoryDesc(as_shape("array.shape", shape), type_name(dtype, "array"))  # refuses what is too large to copy
+    if md.data_type in INT4:
+        return None
     try:
         return MemoryDesc(shape, dtype, strides=in_elements(shape, strides, dtype.itemsize))
     except LayoutError:

@@ -11,7 +11,7 @@ import numpy as np
 from attrs import field, frozen
 
 from pdlib.desc.checks import MAX_NBYTES, Shape, as_shape, axis_index, integer
-from pdlib.desc.dtypes import DTYPES, ITEMSIZES, Array, type_name
+from pdlib.desc.dtypes import DTYPES, ITEMSIZES, Array, byte_count, type_name
 from pdlib.desc.picture import draw
 from pdlib.desc.tags import ABSTRACT, Blocks, Tag, parse_tag
 from pdlib.errors import ArgumentError, LayoutError, ShapeError
@@ -73,7 +73,7 @@ class MemoryDesc:
             padded = tuple(math.prod(count for count, _ in axis) for axis in runs)
             placement = () if 0 in shape else runs
             extent = max((count * stride for axis in runs for count, stride in axis), default=1)
-            nbytes = 0 if 0 in shape else extent * itemsize
+            nbytes = 0 if 0 in shape else byte_count(extent, data_type)
         if nbytes > MAX_NBYTES:
             raise ShapeError(f"shape: expected at most 2**40 bytes, got {nbytes} for {shape} with strides {strides}")
         letters = letters or ABSTRACT[: len(shape)]
@@ -130,7 +130,8 @@ class MemoryDesc:
     @property
     def is_dense(self) -> bool:
         """Whether a tag describes the layout, with no gaps between rows."""
-        return self.outer_strides is not None and self.nbytes == math.prod(self.padded_shape) * self.dtype.itemsize
+        dense_nbytes = byte_count(math.prod(self.padded_shape), self.data_type)
+        return self.outer_strides is not None and self.nbytes == dense_nbytes
 
     @property
     def element_strides(self) -> Shape:

@@ -10,6 +10,7 @@ from attrs import frozen
 from pdlib.desc.checks import Shape, as_shape
 from pdlib.desc.dtypes import FLOATS, INT8, Array, type_name
 from pdlib.desc.engine import Memory
+from pdlib.desc.features import NO_FEATURES, Features
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.errors import ArgumentError, DTypeError
 
@@ -91,7 +92,7 @@ class Op(ABC):
 
     @property
     def attributes(self) -> Collection[str]:
-        """The fields of `Attr`, beyond `fpmath_mode`, that the forward pass honours."""
+        """The fields of `Attr`, beyond the modes that every pass takes, that the forward pass honours."""
         return ()
 
     def pass_name(self, prop_kind: str) -> str:
@@ -122,6 +123,23 @@ class Op(ABC):
     def scale_masks(self, name: str, mds: Descs) -> Collection[int]:
         """The masks that the scales of the tensor `name` may have."""
         return (0,)
+
+    def zero_point_masks(self, name: str, mds: Descs) -> Collection[int]:
+        """The masks that the zero points of the tensor `name` may have."""
+        return (0,)
+
+    def takes_groups(self, name: str, mds: Descs) -> bool:
+        """Whether the scales and zero points of the tensor `name` may have groups, and other types."""
+        return False
+
+    def features(self, mds: Descs, attr: Any) -> Features:
+        """The features that this op asks for with these tensors and this `Attr`."""
+        return NO_FEATURES
+
+    @property
+    def c_suffix(self) -> str:
+        """What follows `create` in the name of the C function."""
+        return ""
 
     @property
     def c_kind(self) -> str:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from html import escape
 from typing import TYPE_CHECKING, Literal
 
+from pdlib.desc.dtypes import byte_count
+
 if TYPE_CHECKING:
     from pdlib.desc.memory_desc import MemoryDesc
 
@@ -62,7 +64,7 @@ def draw(md: MemoryDesc) -> str:
 
 def _grid(md: MemoryDesc) -> tuple[list[str], int, int]:
     """The cells with each row's offset, their right edge, and the number of rows."""
-    slots, columns = md.nbytes // md.dtype.itemsize, _columns(md)
+    slots, columns = 2 * md.nbytes // byte_count(2, md.data_type), _columns(md)
     block = md.blocks[-1][1] if md.blocks and columns % md.blocks[-1][1] == 0 else columns
     cell = _CHARACTER * max(len(_label(tuple(size - 1 for size in md.shape))), 3) + 6
     left = _MARGIN + _CHARACTER * (len(f"{slots:,}") + 2)

@@ -4,9 +4,11 @@ from typing import Any
 
 from attrs import frozen
 
-from pdlib.desc.checks import one_of, real
+from pdlib.desc.checks import MAX_DIM, Shape, flag, integer, one_of, real
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.op import TensorLike, as_memory_desc
+from pdlib.desc.pickling import get_state, set_state
+from pdlib.desc.window import Window
 from pdlib.errors import ArgumentError
 
 BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "max", "min", "ge", "gt", "le", "lt", "eq", "ne")
@@ -49,12 +51,16 @@ class Eltwise:
 
 @frozen
 class Sum:
-    """`dst = dst + scale * (what dst held before the call)`."""
+    """`dst = dst + scale * (what dst held before the call - zero_point)`."""
 
     scale: float = 1.0
+    zero_point: int = 0
+
+    __getstate__, __setstate__ = get_state, set_state
 
     def __attrs_post_init__(self) -> None:
         object.__setattr__(self, "scale", real("scale", self.scale))
+        object.__setattr__(self, "zero_point", integer("zero_point", self.zero_point, -MAX_DIM, error=ArgumentError))
 
 
 @frozen(init=False)
@@ -66,12 +72,53 @@ class Binary:
     name: str
 
     def __init__(self, algorithm: str, operand: TensorLike, name: str = "operand") -> None:
-        if not isinstance(name, str) or not name.isidentifier():
-            raise ArgumentError(f"name: expected a Python identifier, got {name!r}")
+        _check_name(name)
         fields: Any = one_of("algorithm", algorithm, BINARY_ALGORITHMS), as_memory_desc(name, operand), name
         self.__attrs_init__(*fields)
 
 
-PostOp = Eltwise | Sum | Binary
+@frozen(init=False)
+class Prelu:
+    """`dst = dst if dst > 0 else dst * operand`. The f32 slopes broadcast to dst, and become the argument `name`."""
+
+    operand: MemoryDesc
+    name: str
+
+    def __init__(self, operand: TensorLike, name: str = "slope") -> None:
+        _check_name(name)
+        self.__attrs_init__(as_memory_desc(name, operand), name)
+
+
+@frozen
+class Depthwise:
+    """A convolution of each channel of a convolution's result by itself. dst gets the shape of what that gives.
+
+    It adds the arguments `<name>_weights` (C, 1, kernel, ...) and, with `bias`, `<name>_bias` (C,).
+    """
+
+    kernel: int = 3
+    stride: int = 1
+    padding: int = 1
+    bias: bool = False
+    name: str = "depthwise"
+
+    def __attrs_post_init__(self) -> None:
+        _check_name(self.name)
+        flag("bias", self.bias)
+        for name, lowest in (("kernel", 1), ("stride", 1), ("padding", 0)):
+            integer(name, getattr(self, name), lowest, error=ArgumentError)
+
+    def window(self, sizes: Shape) -> Window:
+        """The window over a result of these spatial sizes."""
+        return Window.over(sizes, self.kernel, self.stride, 1, self.padding)
+
+
+def _check_name(name: str) -> None:
+    if not isinstance(name, str) or not name.isidentifier():
+        raise ArgumentError(f"name: expected a Python identifier, got {name!r}")
+
+
+WithOperand = Binary | Prelu
+PostOp = Eltwise | Sum | Binary | Prelu | Depthwise
 
 NAN_KEEPING_RELU = Eltwise("elu", 0)  # the same function as relu, which turns NaN into 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any
@@ -11,12 +10,17 @@ from attrs import evolve, field, frozen
 
 from pdlib.desc.array_ops.epilogue import Epilogue
 from pdlib.desc.attr import NO_ATTR, Attr
-from pdlib.desc.checks import Shape, as_shape, expect_broadcast, one_of, with_ndim
-from pdlib.desc.dtypes import FLOATS, INT8
+from pdlib.desc.attr_arguments import reshaped, with_attr_arguments
+from pdlib.desc.checks import Shape, as_shape, one_of, with_ndim
+from pdlib.desc.dtypes import F8, INT4, INT8
 from pdlib.desc.engine import Choice
+from pdlib.desc.features import Features
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.op import FORWARD, Descs, Op, Shapes, as_memory_desc, expect_type
 from pdlib.errors import ArgumentError, LayoutError, ShapeError
+
+_TYPE_FEATURES = dict.fromkeys(INT4, "int4") | dict.fromkeys(F8, "f8")
+_FOR_EVERY_PASS = ("fpmath_mode", "accumulation_mode", "deterministic")
 
 
 def _read_only(mds: Descs) -> Descs:
@@ -56,7 +60,22 @@ class Request:
     @property
     def writes(self) -> list[str]:
         """The outputs, the workspace aside."""
-        return [name for name in self.op.pass_for(self.prop_kind).writes.split() if name in self.mds]
+        own = [name for name in self.op.pass_for(self.prop_kind).writes.split() if name in self.mds]
+        return [*own, "dropout_mask"] if self.attr.dropout else own
+
+    @property
+    def features(self) -> Features:
+        """The keys of `features.FEATURES` that an implementation has to know to serve this request."""
+        found = self.op.features(self.mds, self.attr)
+        for md in self.mds.values():
+            if md.data_type in _TYPE_FEATURES:
+                found |= {_TYPE_FEATURES[md.data_type]}
+        if self.attr is NO_ATTR:
+            return found
+        usual_accumulator = "s32" if self.data_type in INT8 else "f32"
+        if self.attr.accumulation_mode not in ("strict", "relaxed", "any", usual_accumulator):
+            found |= {"accumulation_type"}
+        return found | self.attr.features
 
     @property
     def reads(self) -> list[str]:
@@ -96,12 +115,13 @@ def forward_request(op: Op, prop_kind: str, tensors: Mapping[str, Any], attr: At
     present = {name: tensor for name, tensor in tensors.items() if tensor is not None and tensor is not False}
     given = {name: as_memory_desc(name, tensor) for name, tensor in present.items() if tensor is not True}
     names = tensor_names(op, prop_kind, present)
+    final = given.pop("dst", None) if attr.depthwise else None  # the op's own result is not an argument then
     try:
         shapes = inferred_shapes(op, {name: md.shape for name, md in given.items()})
     except KeyError as missing:
         name = missing.args[0]
         raise ArgumentError(f"{name}: expected a shape, an array or a MemoryDesc, got {tensors.get(name)}") from None
-    given = {name: _reshaped(name, md, shapes[name]) for name, md in given.items()}
+    given = {name: reshaped(name, md, shapes[name]) for name, md in given.items()}
     mds = {
         name: given.get(name) or MemoryDesc(as_shape(name, shapes[name]), op.default_type(name, given))
         for name in names
@@ -109,7 +129,13 @@ def forward_request(op: Op, prop_kind: str, tensors: Mapping[str, Any], attr: At
     if attr.changes_values and "dst" in mds.keys() - given.keys() and mds["dst"].data_type == "s32":
         mds["dst"] = MemoryDesc(mds["dst"].shape)
     op.check(mds, prop_kind)
-    return _checked_layouts(Request(op, prop_kind, _with_attr_arguments(op, mds, attr), attr))
+    request = Request(op, prop_kind, mds if attr is NO_ATTR else with_attr_arguments(op, mds, attr), attr)
+    if final:
+        if final.shape != (shape := request.mds["dst"].shape):
+            raise ShapeError(f"dst: expected shape {shape} after the Depthwise post-op, got {final.shape}")
+        op.check(mds | {"dst": final}, prop_kind)
+        request = request.with_mds({"dst": final})
+    return _checked_layouts(request)
 
 
 def backward_request(
@@ -132,7 +158,7 @@ def backward_request(
         one_of("argument", name, mds)
         if tensor is not None:
             md = as_memory_desc(name, tensor)
-            md = _reshaped(name, md, request.expand(name, md.shape))
+            md = reshaped(name, md, request.expand(name, md.shape))
             if md.shape != mds[name].shape:
                 raise ShapeError(f"{name}: expected shape {mds[name].shape} as in the hint, got {md.shape}")
             if not isinstance(tensor, tuple | list):
@@ -141,12 +167,6 @@ def backward_request(
                 mds[name] = md
     op.check(mds, prop_kind)
     return _checked_layouts(request.with_mds(mds))
-
-
-def _reshaped(name: str, md: MemoryDesc, shape: Shape) -> MemoryDesc:
-    if (reshaped := md.reshaped(shape)) is None:
-        raise LayoutError(f"{name}: expected shape {shape} with format {md.format}, got {md.shape}")
-    return reshaped
 
 
 def tensor_names(op: Op, prop_kind: str, present: Collection[str]) -> list[str]:
@@ -183,32 +203,7 @@ def _checked_attr(op: Op, attr: Attr | None, honoured: Any) -> Attr:
         return NO_ATTR
     if not isinstance(attr, Attr):
         raise ArgumentError(f"attr: expected a pdlib.Attr, got {attr!r}")
-    for name in ("post_ops", "scales", "zero_points"):
-        if getattr(attr, name) and name not in honoured:
-            raise ArgumentError(f"attr: this pass of {op.kind} takes no {name}, got {getattr(attr, name)}")
+    for name, value in attr.changes.items():
+        if name not in honoured and name not in _FOR_EVERY_PASS:
+            raise ArgumentError(f"attr: this pass of {op.kind} takes no {name}, got {value}")
     return attr
-
-
-def _with_attr_arguments(op: Op, mds: Descs, attr: Attr) -> Descs:
-    """`mds` with the arguments that `attr` adds: scales, zero points and post-op operands."""
-    extended = dict(mds)
-    quantised = [name for name in mds if op.tensors[name].role != "vector"]
-    for name, mask in attr.scales:
-        shape = mds[one_of("scales", name, quantised)].shape
-        if mask not in (allowed := op.scale_masks(name, mds)):
-            raise ArgumentError(f"scales: expected a mask in {allowed} for {name}, got {mask}")
-        count = math.prod(size for axis, size in enumerate(shape) if mask >> axis & 1)
-        extended[f"{name}_scale"] = MemoryDesc((count,), "f32", "x")
-    for name, mask in attr.zero_points:
-        expect_type(name, mds[one_of("zero_points", name, quantised)], (*INT8, "s32"), " for a zero point")
-        if mask:
-            raise ArgumentError(f"zero_points: expected the mask 0 for {name}, got {mask}")
-        extended[f"{name}_zero_point"] = MemoryDesc((1,), "s32", "x")
-    for post_op in attr.operands:
-        name, dst = post_op.name, mds["dst"]
-        if name in extended or op.tensor(name) or name in ("workspace", "scratchpad"):
-            raise ArgumentError(f"name: expected a new name for each Binary post-op's operand, got {name!r} again")
-        extended[name] = _reshaped(name, post_op.operand, with_ndim(post_op.operand.shape, dst.ndim))
-        expect_broadcast(name, extended[name].shape, dst.shape)
-        expect_type(name, post_op.operand, FLOATS + INT8)
-    return extended

@@ -12,6 +12,9 @@ from pdlib.cffi_build.library import ffi, library
 from tests.support import header_directory
 
 TEXT = (Path(pdlib.__file__).parent / "cffi_build/declarations.h").read_text(encoding="utf-8")
+for since in re.finditer(r"/\* Since (\d+)\.(\d+) \*/", TEXT):
+    if library().version < (int(since[1]), int(since[2])):
+        TEXT = TEXT[: since.start()]
 TEXT = re.sub(r"/\*.*?\*/", "", TEXT, flags=re.DOTALL)
 CONSTANTS = re.findall(r"(\w+) = (\w+)", TEXT) + re.findall(r"#define (\w+) (\w+)", TEXT)
 FUNCTIONS = re.findall(r"^([\w ]+[ *])(\w+)(\([^;]*\));", TEXT, re.MULTILINE)

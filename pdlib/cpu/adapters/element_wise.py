@@ -65,10 +65,15 @@ def binary_kernel(request: Request, op: Binary) -> Kernel:
 
 
 def _binary(
-    algorithm: str, src_0: Term, src_1: Term, src_0_scale: Term | None = None, src_1_scale: Term | None = None
+    algorithm: str,
+    src_0: Term,
+    src_1: Term,
+    src_2: Term | None = None,
+    src_0_scale: Term | None = None,
+    src_1_scale: Term | None = None,
 ) -> Terms:
     first, second = src_0 * src_0_scale if src_0_scale else src_0, src_1 * src_1_scale if src_1_scale else src_1
-    return {"dst": binary_term(algorithm, first, second)}
+    return {"dst": where(call("ne", src_2, 0), first, second) if src_2 else binary_term(algorithm, first, second)}
 
 
 def sum_kernel(request: Request, op: Sum) -> Kernel:

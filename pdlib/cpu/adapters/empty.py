@@ -33,7 +33,8 @@ def empty_kernel(request: Request) -> Kernel:
 
     def fill(**arrays: Array) -> None:
         for name in writes:
-            arrays[name][...] = arrays.get(in_place.get(name, ""), 0)
+            passed = arrays.get(in_place.get(name, ""))
+            arrays[name][...] = passed if passed is not None and passed.shape == arrays[name].shape else 0
         if "diff_bias" in writes and isinstance(request.op, Product):  # the bias needs no input channels
             diff_dst = arrays["diff_dst"]
             arrays["diff_bias"][...] = diff_dst.sum((0, *range(2, diff_dst.ndim)), float)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from pdlib.cpu.adapters import copies, element_wise, epilogues, reductions, rewrites
+from pdlib.cpu.adapters import copies, element_wise, epilogues, narrow, reductions, rewrites, two_steps
 from pdlib.cpu.adapters.bias_gradient import separate_bias_gradient
 from pdlib.cpu.adapters.deconvolution import long_deconvolution_kernel
+from pdlib.cpu.adapters.dequantized import dequantized_matmul
 from pdlib.cpu.adapters.group_norm import channels_last_group_norm
 from pdlib.cpu.adapters.lrn import lrn_kernel
 from pdlib.cpu.adapters.normalization import normalization_kernel
@@ -15,6 +16,7 @@ from pdlib.cpu.adapters.shuffle import shuffle_kernel
 from pdlib.cpu.entry import Implementation, Offer
 from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.onednn.kernels import fast_onednn_kernel, onednn_kernels
+from pdlib.desc.features import ALL_FEATURES, NO_FEATURES, OPERAND_FEATURES, POST_OP_FEATURES, Features
 from pdlib.desc.op import FORWARD
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
@@ -44,7 +46,9 @@ def _has_onednn_kernel(request: Request) -> bool:
         return False
 
 
-def _by_expressions(compose: Callable[[Request, Any], Kernel], *kinds: str, leads: bool = False) -> Implementation:
+def _by_expressions(
+    compose: Callable[[Request, Any], Kernel], *kinds: str, leads: bool = False, features: Features = NO_FEATURES
+) -> Implementation:
     """The entry for a kernel made of expressions, which take every type and every plain layout."""
 
     def offer(request: Request) -> Kernel:
@@ -53,13 +57,17 @@ def _by_expressions(compose: Callable[[Request, Any], Kernel], *kinds: str, lead
             raise UnimplementedError("src is empty")
         return compose(request, request.op)
 
-    return Implementation("expressions", _fallback(offer), kinds, leads_in_plans=leads)
+    return Implementation("expressions", _fallback(offer), kinds, leads_in_plans=leads, features=features)
 
 
 _PRODUCTS = ("inner_product", "matmul", "convolution", "deconvolution")
 _NORMALIZATIONS = ("batch_normalization", "group_normalization", "layer_normalization")
+_NARROW = frozenset(["int4", "f8"])
+_SCALES = frozenset(["data_scales", "rms_norm"])
+_BEFORE_POST_OPS = OPERAND_FEATURES | {"dropout", "accumulation_type"}
 
 BEFORE_ONEDNN = [
+    Implementation("narrow", narrow.narrow_copy, ["reorder"], features=_NARROW),
     Implementation("transpose", shuffle_kernel, ["shuffle"]),
     _by_expressions(copies.reorder_kernel, "reorder", leads=True),
     Implementation("bias", separate_bias_gradient, _PRODUCTS, ["backward_weights"]),
@@ -68,23 +76,43 @@ BEFORE_ONEDNN = [
 # These serve descriptors where oneDNN declines or is slow.
 AFTER_ONEDNN = [
     _by_expressions(channels_last_group_norm, "group_normalization", leads=True),
-    _by_expressions(normalization_kernel, *_NORMALIZATIONS, leads=True),
+    _by_expressions(normalization_kernel, *_NORMALIZATIONS, leads=True, features=frozenset(["rms_norm"])),
     _by_expressions(reductions.softmax_kernel, "softmax", leads=True),
     _by_expressions(reductions.image_average_kernel, "pooling", leads=True),
     _by_expressions(element_wise.prelu_kernel, "prelu", leads=True),
     _by_expressions(copies.concat_kernel, "concat", leads=True),
     _by_expressions(copies.assemble_kernel, "assemble", leads=True),
     _by_expressions(element_wise.sum_kernel, "sum"),
-    _by_expressions(element_wise.binary_kernel, "binary"),
-    _by_expressions(element_wise.eltwise_kernel, "eltwise"),
+    _by_expressions(element_wise.binary_kernel, "binary", features=POST_OP_FEATURES | {"select"}),
+    _by_expressions(element_wise.eltwise_kernel, "eltwise", features=POST_OP_FEATURES),
     _by_expressions(reductions.reduction_kernel, "reduction"),
     _by_expressions(lrn_kernel, "lrn"),
     Implementation("zeros", long_deconvolution_kernel, ["deconvolution"]),
-    Implementation("matmul", _fallback(rewrites.inner_product_as_matmul), ["inner_product"], FORWARD),
-    Implementation("bias", _fallback(rewrites.bias_as_post_op), ["matmul"]),
     Implementation(
-        "post_ops", _fallback(epilogues.separate_ending), (*_PRODUCTS, "pooling", "reduction", "resampling"), FORWARD
+        "matmul",
+        _fallback(rewrites.inner_product_as_matmul),
+        ["inner_product"],
+        FORWARD,
+        features=OPERAND_FEATURES | POST_OP_FEATURES | {"accumulation_type"},
     ),
+    Implementation(
+        "bias", _fallback(rewrites.bias_as_post_op), ["matmul"], features=OPERAND_FEATURES | POST_OP_FEATURES
+    ),
+    Implementation(
+        "post_ops",
+        _fallback(epilogues.separate_ending),
+        (*_PRODUCTS, "pooling", "reduction", "resampling"),
+        FORWARD,
+        features=_BEFORE_POST_OPS | POST_OP_FEATURES,
+    ),
+    Implementation("scales", _fallback(two_steps.scaled_result), ["softmax", "layer_normalization"], features=_SCALES),
+    Implementation("scales", _fallback(two_steps.scaled_concat), ["concat"], features=_SCALES),
+    Implementation(
+        "two_convolutions", two_steps.depthwise_post_op, ["convolution"], features=POST_OP_FEATURES | {"depthwise"}
+    ),
+    Implementation("dequantized", dequantized_matmul, ["matmul"], features=OPERAND_FEATURES),
+    Implementation("narrow", narrow.narrow_conversion, ["reorder"], features=_NARROW),
+    Implementation("rounding", narrow.stochastic_rounding, ["matmul"], features=ALL_FEATURES),
     Implementation("f32", _fallback(rewrites.through_f32), ["pooling", "resampling", "shuffle", "sum"]),
     Implementation("zero_points", rewrites.shift_then_move, ["reorder"]),
     Implementation("f32", rewrites.reorder_through_f32, ["reorder"]),

@@ -43,10 +43,17 @@ def compute_dst(recipe: Recipe, formula: Formula, setting: Hashable, reads: Tens
     """`compute` for "dst" alone, followed in the same step by the request's post-ops or epilogue and quantisation."""
     ending, dst = ending_of(recipe.request), recipe["dst"]
     operands = [recipe[name] for name in ending.operands]
-    sources = [*reads.values(), *(operand.spread(0, dst.md.ndim) for operand in operands)]
+    sources = [*reads.values(), *(_against(dst, operand, recipe.request.kind) for operand in operands)]
     last = ending.term, tuple(operand.md.data_type for operand in operands)
     op, used = _expression(formula, setting, _types(reads), _types({"dst": dst}), axes, last)
     evaluate(recipe, op, [sources[position] for position in used], [dst])
+
+
+def _against(dst: Placed, operand: Placed, kind: str) -> Placed:
+    """`operand` with the axes of dst. Only zero points by channel have fewer, and more than one element."""
+    ndim = dst.md.ndim
+    is_by_channel = operand.md.ndim < ndim and operand.md.size > 1
+    return operand.spread((ndim - 1 if kind == "matmul" else 1) if is_by_channel else 0, ndim)
 
 
 def arguments(recipe: Recipe) -> tuple[dict[str, Placed], dict[str, Placed]]:

@@ -54,6 +54,10 @@ def _has_relu(op: Normalization) -> bool:
     return isinstance(op, BatchNorm) and op.fuse_relu
 
 
+def _is_rms(op: Normalization) -> bool:
+    return isinstance(op, LayerNorm) and op.rms_norm
+
+
 def _relu_mask(recipe: Recipe) -> Placed:
     """The workspace, which says where the relu let values through. The backward pass has no shift to tell that by."""
     request = recipe.request
@@ -107,7 +111,7 @@ def forward_terms(
 ) -> Terms:
     """The forward pass, which takes the statistics of `src` unless they are given."""
     mean = mean or call("mean", src)
-    centred = src - mean
+    centred = src if _is_rms(op) else src - mean
     variance = call("mean", centred * centred)
     dst = centred * (factor or factor_terms(op.epsilon, variance)["factor"])
     dst = dst * scale if scale else dst
@@ -119,20 +123,21 @@ def backward_terms(
     op: Normalization,
     src: Term,
     diff_dst: Term,
-    mean: Term,
     factor: Term,
+    mean: Term | None = None,
     scale: Term | None = None,
     is_open: Term | None = None,
     level: Term | None = None,
     tilt: Term | None = None,
 ) -> Terms:
     """The backward pass. `level` and `tilt` are the parts of the slope that only move the mean and the variance."""
-    normalized = (src - mean) * factor
+    normalized = (src - mean if mean else src) * factor
     diff_dst = where(is_open > 0, diff_dst, 0) if is_open else diff_dst
     slope = diff_dst * scale if scale else diff_dst
     level, tilt = level or call("mean", slope), tilt or call("mean", slope * normalized)
+    levelled = slope if _is_rms(op) else slope - level
     return {
-        "diff_src": (slope if op.use_global_stats else slope - level - normalized * tilt) * factor,
+        "diff_src": (slope if op.use_global_stats else levelled - normalized * tilt) * factor,
         "level": level,
         "tilt": tilt,
         "diff_scale": call("sum", diff_dst * normalized),

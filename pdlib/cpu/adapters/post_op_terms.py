@@ -5,8 +5,9 @@ from functools import lru_cache
 
 from pdlib.desc import post_ops
 from pdlib.desc.array_ops.epilogue import Epilogue
-from pdlib.desc.array_ops.terms import COMPARISONS, Term, call, cast, source
+from pdlib.desc.array_ops.terms import COMPARISONS, Term, call, cast, source, where
 from pdlib.desc.request import Request
+from pdlib.errors import UnimplementedError
 
 _RENAMED = {"logistic": "sigmoid", "round": "rint", "gelu_erf": "gelu", "max": "maximum", "min": "minimum"}
 _WITH_SCALARS: dict[str, Callable[[Term, float, float], Term]] = {
@@ -47,13 +48,17 @@ def epilogue_of(request: Request) -> Epilogue:
         if isinstance(post_op, post_ops.Eltwise):
             term = eltwise_term(post_op, term)
             continue
-        operands.append(post_op.name if isinstance(post_op, post_ops.Binary) else "dst")
+        operands.append(post_op.name if isinstance(post_op, post_ops.WithOperand) else "dst")
         operand = cast(source(len(operands), request.mds[operands[-1]].data_type), "f32")
-        term = (
-            term + operand * post_op.scale
-            if isinstance(post_op, post_ops.Sum)
-            else binary_term(post_op.algorithm, term, operand)
-        )
+        match post_op:
+            case post_ops.Sum(scale, zero_point):
+                term = term + (operand - zero_point if zero_point else operand) * scale
+            case post_ops.Binary(algorithm):
+                term = binary_term(algorithm, term, operand)
+            case post_ops.Prelu():
+                term = where(term > 0, term, term * operand)
+            case _:
+                raise UnimplementedError(f"{post_op} is not element-wise")
     return Epilogue(term, tuple(operands))
 
 

@@ -10,6 +10,7 @@ from pdlib.cpu.onednn.faults import is_s32_copy, moves_and_shifts
 from pdlib.cpu.recipe import Placed, Recipe
 from pdlib.cpu.runtime.state import runtime
 from pdlib.desc import post_ops
+from pdlib.desc.attr import Attr, Masks
 from pdlib.desc.dtypes import FLOATS
 from pdlib.desc.kinds.matmul import Matmul
 from pdlib.desc.kinds.product import Product
@@ -98,9 +99,10 @@ def bias_as_post_op(request: Request) -> Kernel:
 
 
 def inner_product_as_matmul(request: Request) -> Kernel:
-    """An inner product through matmul, which alone takes zero points, and whose kernels tuning may prefer."""
-    if not request.attr.zero_points and (request.data_type != "f32" or request.mds["src"].ndim != 2):
-        raise UnimplementedError("it covers only zero points, and f32 without spatial axes")
+    """An inner product through matmul, which takes more attributes and types, and whose kernels tuning may prefer."""
+    is_quantised = bool(request.attr.zero_points or request.features)
+    if not is_quantised and (request.data_type != "f32" or request.mds["src"].ndim != 2):
+        raise UnimplementedError("it covers only what inner product's own kernels lack, and f32 without spatial axes")
     recipe = Recipe(request)
     values: dict[str, Placed] = {name: recipe[name] for name in request.mds}
     (rows, columns), depth = request.mds["dst"].shape, math.prod(request.mds["src"].shape[1:])
@@ -108,9 +110,13 @@ def inner_product_as_matmul(request: Request) -> Kernel:
     values["weights"] = recipe["weights"].view(columns, depth).transposed(1, 0)
     if "bias" in values:
         values["bias"] = recipe["bias"].view(1, columns)
-    attr = evolve(request.attr, scales={name: mask << 1 for name, mask in request.attr.scales})
+    for name in values.keys() & {"weights_scale", "weights_zero_point"}:
+        if values[name].md.ndim == 2:
+            transposed = values[name].transposed(1, 0)
+            values[name] = recipe.converted(transposed, transposed.md.plain())
+    attr = _for_transposed_weights(request.attr)
     as_matmul = Request(Matmul(), "forward_inference", {name: value.md for name, value in values.items()}, attr)
-    may_pack = request.mds["weights"].is_any and not request.attr.zero_points
+    may_pack = request.mds["weights"].is_any and not is_quantised
     product = choose(as_matmul.with_mds({"weights": MemoryDesc((depth, columns))})) if may_pack else None
     if product and product.mds["weights"].is_dense:
         recipe.mds["weights"] = product.mds["weights"].transposed((1, 0))
@@ -118,6 +124,14 @@ def inner_product_as_matmul(request: Request) -> Kernel:
         product = choose(as_matmul)
     recipe.add(product, **values)
     return recipe.kernel(f"matmul:{product.name}")
+
+
+def _for_transposed_weights(attr: Attr) -> Attr:
+    def swapped(masks: Masks) -> dict[str, int]:
+        return {name: (mask & 1) << 1 | mask >> 1 if name == "weights" else mask for name, mask in masks}
+
+    groups = {name: sizes[::-1] if name.startswith("weights") else sizes for name, sizes in attr.groups}
+    return evolve(attr, scales=swapped(attr.scales), zero_points=swapped(attr.zero_points), groups=groups)
 
 
 def tall_inner_product(request: Request) -> Kernel:

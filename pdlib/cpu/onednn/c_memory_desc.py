@@ -15,6 +15,7 @@ from pdlib.cpu.runtime.handle import Handle, check
 from pdlib.cpu.runtime.program import Program, Ref
 from pdlib.cpu.runtime.state import runtime
 from pdlib.cpu.runtime.threads import get_num_threads, using_threads
+from pdlib.desc.dtypes import INT4, INT8
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.tags import ABSTRACT, parse_tag
 from pdlib.errors import LayoutError, LibraryError
@@ -101,7 +102,7 @@ def from_c(c_md: Any, asked: MemoryDesc) -> MemoryDesc:
             return md
     except (LayoutError, LibraryError):
         pass
-    if asked.data_type == "s8":
+    if asked.data_type in INT8 + INT4:
         staged = md if md.is_plain else None
         return Packed(LibraryLayout(c_md), asked.plain(), f"{md.tag}+compensation", staged=staged).md
     return MemoryDesc.from_layout(asked.shape, asked.data_type, opaque=LibraryLayout(c_md, f"packed {md.tag}"))

@@ -7,7 +7,8 @@ from typing import Any
 
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.onednn import faults
-from pdlib.cpu.onednn.binder import argument_numbers, c_descriptors, c_kernel_name, c_primitive
+from pdlib.cpu.onednn.binder import c_descriptors, c_kernel_name, c_primitive
+from pdlib.cpu.onednn.c_attr import argument_numbers
 from pdlib.cpu.onednn.c_memory_desc import LibraryLayout, Packed, from_c, to_c
 from pdlib.cpu.onednn.faults.workarounds import FOREIGN_WORKSPACE, UNREAD_SHIFT, WORKSPACE_FOLLOWS_LAYOUT
 from pdlib.cpu.onednn.layouts import layout_candidates, respelled
@@ -16,6 +17,7 @@ from pdlib.cpu.runtime.handle import Handle
 from pdlib.cpu.runtime.program import Program
 from pdlib.cpu.runtime.state import runtime
 from pdlib.cpu.runtime.threads import threads_for, using_threads
+from pdlib.desc.features import FEATURES, in_words
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.desc.tags import Tag
@@ -24,7 +26,7 @@ from pdlib.errors import UnimplementedError
 
 def onednn_kernels(request: Request) -> Iterator[Kernel]:
     """oneDNN's kernels for the first choice of layouts that reaches a fast one, or else any."""
-    if reason := faults.request_fault(request) or _foreign_layout(request):
+    if reason := missing_features(request) or faults.request_fault(request) or _foreign_layout(request):
         raise UnimplementedError(reason)
     hint, threads, fallback = _c_hint(request), threads_for(request), None
     for candidate in layout_candidates(request, _workspace_tags(request, hint)):
@@ -60,6 +62,15 @@ def _workspace_tags(request: Request, hint: Handle | None) -> dict[str, Tag]:
         c_md = c.dnnl_primitive_desc_query_md(hint.pointer, c.dnnl_query_exec_arg_md, number)
         tags[name] = tags[f"diff_{name}"] = from_c(c_md, request.forward.mds[name]).tag
     return tags
+
+
+def missing_features(request: Request) -> str:
+    """Why the loaded oneDNN is too old for `request`, or an empty string."""
+    version = runtime().version
+    if not (missing := frozenset(name for name in request.features if version < FEATURES[name].since)):
+        return ""
+    major, minor = max(FEATURES[name].since for name in missing)
+    return f"this needs oneDNN {major}.{minor} or later: {version[0]}.{version[1]} does not take {in_words(missing)}"
 
 
 def _foreign_layout(request: Request) -> str:
@@ -101,6 +112,9 @@ def _kernel(request: Request, descriptor: Handle, name: str, threads: int) -> Ke
         for tensor, md in request.mds.items()
     }
     c_mds = {tensor: to_c(md) for tensor, md in mds.items()}
+    for tensor, md in mds.items():
+        if md.ndim > 1 and numbers[tensor] & (c.DNNL_ARG_ATTR_SCALES | c.DNNL_ARG_ATTR_ZERO_POINTS):
+            c_mds[tensor] = to_c(MemoryDesc((md.size,), md.data_type, "x"))  # it takes them as one row
     if nbytes := c.dnnl_memory_desc_get_size(borrowed("workspace")):
         workspace = request.hint.mds.get("workspace") if request.hint else workspace_md(request, name, mds, nbytes)
         is_foreign = WORKSPACE_FOLLOWS_LAYOUT.applies(request) and not getattr(request.hint, "c_descriptor", None)

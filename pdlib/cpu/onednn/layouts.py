@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pdlib.cpu.onednn.faults.workarounds import ONE_LAYOUT, STRIDE_AS_LEADING_DIMENSION, STRIDES_CHOOSE_KERNEL
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.op import Descs
+from pdlib.desc.post_ops import Prelu
 from pdlib.desc.request import Request
 from pdlib.desc.tags import Tag
 
@@ -18,6 +19,9 @@ def layout_candidates(request: Request, required: Mapping[str, Tag]) -> Iterator
     op, operands = request.op, [post_op.name for post_op in request.attr.operands]
     roles = {name: declared.role if (declared := op.tensor(name)) else "vector" for name in request.mds}
     roles |= {name: "vector" if _is_spread_vector(request, name) else "data" for name in operands}
+    roles |= {post_op.name: "vector" for post_op in request.attr.operands if isinstance(post_op, Prelu)}
+    if request.attr.dropout:  # it finds an element of the mask by its place in dst
+        roles["dst"] = "vector"
     # oneDNN does not always ask how a vector is laid out, so it is always dense.
     request = request.with_mds({name: request.mds[name].plain() for name in roles if roles[name] == "vector"})
     data = {name: md for name, md in request.mds.items() if roles[name] == "data"}

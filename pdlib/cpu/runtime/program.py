@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pdlib.cffi_build.library import ffi
+from pdlib.cpu.runtime import nibbles
 from pdlib.cpu.runtime.handle import Handle, check
 from pdlib.cpu.runtime.state import runtime
-from pdlib.desc.dtypes import Array
+from pdlib.desc.dtypes import INT4, Array
 from pdlib.desc.memory_desc import MemoryDesc
 
 if TYPE_CHECKING:
@@ -37,9 +38,11 @@ def allocate(nbytes: int, make: Callable[..., Array] = np.empty) -> Array:
 
 
 def view_bytes(data: Array, md: MemoryDesc, offset: int = 0) -> Array:
-    """The tensor in the plain layout `md` that starts `offset` bytes into `data`."""
+    """The tensor in the plain layout `md` that starts `offset` bytes into `data`. Of s4 and u4, a copy."""
     if not md.nbytes:
         return np.empty(md.shape, md.dtype)
+    if md.data_type in INT4:
+        data, offset = nibbles.unpacked(data.reshape(-1).view(np.uint8)[offset : offset + md.nbytes]), 0
     return np.ndarray(md.shape, md.dtype, data, offset, [step * md.dtype.itemsize for step in md.element_strides])
 
 

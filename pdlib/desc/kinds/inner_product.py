@@ -6,14 +6,14 @@ from attrs import frozen
 
 from pdlib.desc.attr import Attr
 from pdlib.desc.checks import Shape, expect_ndim
-from pdlib.desc.kinds.product import Product, product_passes
+from pdlib.desc.kinds.product import MatrixProduct, product_passes
 from pdlib.desc.op import OptionalTensor, Shapes, Tensor, TensorLike
 from pdlib.desc.primitive_desc import BackwardPD
 from pdlib.desc.queries import WeightQueries
 
 
 @frozen
-class InnerProduct(Product):
+class InnerProduct(MatrixProduct):
     """The declaration of inner product."""
 
     kind = "inner_product"

@@ -6,6 +6,7 @@ from attrs import frozen
 
 from pdlib.desc.attr import Attr
 from pdlib.desc.checks import Shape, axis_index, one_of
+from pdlib.desc.features import NO_FEATURES, Features, those_present
 from pdlib.desc.op import Descs, Op, Pass, Shapes, Tensor, TensorLike, as_memory_desc
 from pdlib.desc.primitive_desc import BackwardPD, PrimitiveDesc
 
@@ -24,6 +25,7 @@ class Softmax(Op):
         "backward": Pass("algorithm diff_src diff_dst dst axis hint", "dst diff_dst", "diff_src"),
     }
     in_place = {"dst": "src", "diff_src": "diff_dst"}
+    attributes = ("scales",)
 
     @property
     def inner_axes(self) -> tuple[int, ...]:
@@ -31,6 +33,9 @@ class Softmax(Op):
 
     def infer(self, shapes: Shapes) -> dict[str, Shape]:
         return {"dst": shapes["src"]}
+
+    def features(self, mds: Descs, attr: Attr) -> Features:
+        return those_present(data_scales=True) if attr.scales else NO_FEATURES
 
     def c_scalars(self, mds: Descs, prop_kind: str) -> dict[str, Any]:
         return {"algorithm": f"softmax_{self.algorithm}"}

@@ -1,13 +1,14 @@
 """Concat and sum: the kinds with any number of sources, named `src_0`, `src_1` and so on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from attrs import frozen
 
 from pdlib.desc.attr import Attr
 from pdlib.desc.checks import Shape, axis_index, real
-from pdlib.desc.op import Op, Pass, Shapes, Tensor, TensorLike, as_memory_desc
+from pdlib.desc.features import NO_FEATURES, Features, those_present
+from pdlib.desc.op import Descs, Op, Pass, Shapes, Tensor, TensorLike, as_memory_desc
 from pdlib.desc.primitive_desc import PrimitiveDesc
 from pdlib.errors import ArgumentError
 
@@ -42,6 +43,13 @@ class Concat(_Variadic):
 
     kind = "concat"
     c_call = "dst count axis sources"
+    attributes = ("scales",)
+
+    def features(self, mds: Descs, attr: Attr) -> Features:
+        return those_present(data_scales=True) if attr.scales else NO_FEATURES
+
+    def scale_masks(self, name: str, mds: Descs) -> Collection[int]:
+        return () if name == "dst" else (0,)
 
     def infer(self, shapes: Shapes) -> dict[str, Shape]:
         first, axis = shapes["src_0"], self.axis

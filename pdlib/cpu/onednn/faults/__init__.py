@@ -1,6 +1,15 @@
 """The one list of oneDNN's faults, as records. `python -m tests.onednn.fault_tables` writes them into the manual."""
 
-from pdlib.cpu.onednn.faults import accuracy, int8, other_kernels, product_kernels, requests, rnn, workarounds
+from pdlib.cpu.onednn.faults import (
+    accuracy,
+    attributes,
+    int8,
+    other_kernels,
+    product_kernels,
+    requests,
+    rnn,
+    workarounds,
+)
 from pdlib.cpu.onednn.faults.int8 import has_vnni, int8_weights_check
 from pdlib.cpu.onednn.faults.requests import is_s32_copy, moves_and_shifts
 from pdlib.desc.request import Request
@@ -20,8 +29,8 @@ __all__ = [
     "spoils_workspace",
 ]
 
-DECLINED = [*requests.DECLINED, *accuracy.DECLINED]
-PASSED_OVER = [*other_kernels.PASSED_OVER, *product_kernels.PASSED_OVER, *accuracy.PASSED_OVER]
+DECLINED = [*requests.DECLINED, *accuracy.DECLINED, *attributes.DECLINED]
+PASSED_OVER = [*other_kernels.PASSED_OVER, *product_kernels.PASSED_OVER, *accuracy.PASSED_OVER, *attributes.PASSED_OVER]
 WORKAROUNDS = [*workarounds.WORKAROUNDS, int8.SATURATION, *rnn.WORKAROUNDS]
 
 spoils_workspace = rnn.SPOILED_WORKSPACE.applies

@@ -20,6 +20,11 @@ def widest_projection(request: Request) -> int:
     return aligned(4 * gates * hidden) // 4
 
 
+def projected_size(request: Request) -> int:
+    """The channels that come out of the projection, or 0 if there is none."""
+    return request.mds["weights_projection"].shape[-1] if "weights_projection" in request.mds else 0
+
+
 def _has_wide_gru_input(request: Request) -> bool:
     *_, channels, gates, hidden = request.mds["weights_layer"].shape
     return not request.is_fwd and _op(request).cell == "gru" and channels > gates * hidden
@@ -61,7 +66,7 @@ WIDE_PROJECTION = Fault(
     kinds=_RNN,
     before=(3, 13),
     when="LSTM backward with a projection wider than the gates",
-    condition=lambda request: not request.is_fwd and request.mds["weights_iter"].shape[2] > widest_projection(request),
+    condition=lambda request: not request.is_fwd and projected_size(request) > widest_projection(request),
     reason="before 3.13 it computes wrong gradients for a projection wider than the gates",
     remedy="refuses",
 )

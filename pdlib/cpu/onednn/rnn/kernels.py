@@ -45,7 +45,7 @@ def _sound_kernels(request: Request) -> Iterator[Kernel]:
     if rnn_faults.WIDE_PROJECTION.applies(request):
         raise UnimplementedError(
             f"{rnn_faults.WIDE_PROJECTION.reason}: expected at most {rnn_faults.widest_projection(request)} channels "
-            f"from weights_projection, got {request.mds['weights_iter'].shape[2]}"
+            f"from weights_projection, got {rnn_faults.projected_size(request)}"
         )
     if rnn_faults.AUGRU_GRADIENTS.applies(request) or rnn_faults.WIDE_GRU_INPUT.applies(request):
         return iter([_converting(gru_backward_kernel(request), request)])

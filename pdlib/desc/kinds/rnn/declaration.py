@@ -6,6 +6,7 @@ from typing import Any
 from attrs import frozen
 
 from pdlib.desc.checks import Shape, expect_ndim
+from pdlib.desc.features import NO_FEATURES, Features, those_present
 from pdlib.desc.op import Descs, Op, Pass, Shapes, Tensor, expect_type
 from pdlib.desc.rnn_quantization import RnnQuantization
 from pdlib.errors import ArgumentError, DTypeError, ShapeError
@@ -66,20 +67,29 @@ class Rnn(Op):
         for name in ("weights_layer", "weights_iter"):
             self._check_weights(name, shapes[name])
         (steps, batch, channels), (layers, *_, hidden) = shapes["src_layer"], shapes["weights_layer"]
-        state = shapes["weights_iter"][2] if "weights_projection" in shapes else hidden
+        initial = shapes["weights_iter"][2]
+        state = shapes["weights_projection"][-1] if "weights_projection" in shapes else hidden
+        if initial != state and (self.cell not in ("vanilla_rnn", "lstm") or steps != 1):
+            # A later step reads the state that the step before wrote, and a GRU mixes the two.
+            initial = state = initial if "weights_projection" in shapes else hidden
         gates, stack = GATES[self.cell], (layers, DIRECTIONS[self.direction])
         self._check_stack(layers, channels, state)
         return {
             "attention": (steps, batch, 1),
             "weights_layer": (*stack, channels, gates, hidden),
-            "weights_iter": (*stack, state, gates, hidden),
+            "weights_iter": (*stack, initial, gates, hidden),
             "weights_peephole": (*stack, 3, hidden),
             "weights_projection": (*stack, hidden, state),
             "bias": (*stack, gates + self.cell.startswith("lbr"), hidden),
             "dst_layer": (steps, batch, state * (2 if self.direction == "bidirectional_concat" else 1)),
-            **dict.fromkeys(("src_iter", "dst_iter"), (*stack, batch, state)),
+            "src_iter": (*stack, batch, initial),
+            "dst_iter": (*stack, batch, state),
             **dict.fromkeys(("src_iter_c", "dst_iter_c"), (*stack, batch, hidden)),
         }
+
+    def features(self, mds: Descs, attr: Any) -> Features:
+        state = mds.get("weights_projection", mds["weights_iter"]).shape[-1]
+        return NO_FEATURES if mds["weights_iter"].shape[2] == state else those_present(state_size=True)
 
     def _check_weights(self, name: str, shape: Shape) -> None:
         expect_ndim(name, shape, 5, 5)

@@ -2,6 +2,8 @@
 
 from typing import cast
 
+import numpy as np
+
 from pdlib.desc.attr import Attr
 from pdlib.desc.checks import expect_ndim, one_of
 from pdlib.desc.kinds.rnn.declaration import ACTIVATIONS, DIRECTIONS, GATES, Rnn
@@ -11,7 +13,7 @@ from pdlib.desc.op import OptionalTensor, TensorLike, as_memory_desc, expect_typ
 from pdlib.desc.primitive_desc import BackwardPD, PrimitiveDesc
 from pdlib.desc.request import Request
 from pdlib.desc.rnn_quantization import RnnQuantization
-from pdlib.errors import ArgumentError, ShapeError
+from pdlib.errors import ArgumentError, LayoutError, ShapeError
 
 
 def _size(tensor: str, axis: int, doc: str) -> property:
@@ -33,7 +35,6 @@ class _RnnPD(PrimitiveDesc):
     slc = _size("src_layer", 2, "The channels of `src_layer`.")
     sic = _size("weights_iter", 2, "The channels of `src_iter`.")
     dhc = _size("weights_layer", 4, "The hidden size: the channels of each gate and of the cell state.")
-    dic = _size("weights_iter", 2, "The channels of `dst_iter`: the projection's size, or else the hidden size.")
     dlc = _size("dst_layer", 2, "The channels of `dst_layer`.")
 
     with_bias = _presence("bias")
@@ -48,6 +49,11 @@ class _RnnPD(PrimitiveDesc):
     @property
     def _op(self) -> Rnn:
         return cast(Rnn, self.request.op)
+
+    @property
+    def dic(self) -> int:
+        """The channels of `dst_iter`: the projection's size, or else the hidden size."""
+        return self._shape("weights_projection" if "weights_projection" in self._forward_mds else "weights_iter")[-1]
 
     @property
     def cell(self) -> str:
@@ -69,12 +75,13 @@ class _RnnPD(PrimitiveDesc):
         """The parameters of int8 inference, or None."""
         return self._op.quantization
 
-    def check_layout_consistency(self, **pins: MemoryDesc) -> None:
+    def check_layout_consistency(self, **pins: TensorLike) -> None:
         """Raise a `LayoutError` that names a tensor, its layout and those allowed, unless every layout fits this pass.
 
-        Construction runs it. Keywords try other layouts in place of this descriptor's: `weights_layer=md`.
+        Construction runs it. Keywords try other layouts in place of this descriptor's: `weights_layer=md`. An array or
+        a `Memory` stands for the layout that it really has.
         """
-        mds = {name: as_memory_desc(one_of("argument", name, self.request.mds), pin) for name, pin in pins.items()}
+        mds = {name: _real_layout(one_of("argument", name, self.request.mds), pin) for name, pin in pins.items()}
         for name, md in mds.items():
             own = self.request.mds[name]
             if md.shape != own.shape:
@@ -148,6 +155,18 @@ class RnnBwdPD(_RnnPD, BackwardPD, op=Rnn, pass_name="backward"):
 
     Gradients overwrite their buffers. A workspace serves one call.
     """
+
+
+def _real_layout(name: str, tensor: TensorLike) -> MemoryDesc:
+    md = as_memory_desc(name, tensor)
+    if not isinstance(tensor, np.ndarray):
+        return getattr(tensor, "md", md)
+    try:
+        return MemoryDesc.from_array(tensor)
+    except LayoutError:
+        raise LayoutError(
+            f"{name}: expected positive steps without overlap, got byte strides {tensor.strides}"
+        ) from None
 
 
 def _projection_for(weights_iter: TensorLike) -> MemoryDesc:
