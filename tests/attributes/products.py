@@ -130,7 +130,7 @@ def random_case(seed):
         pd_class = pdlib.InnerProductFwdPD if is_inner else pdlib.MatmulPD
         return pd_class(src, md, bias, MemoryDesc(expected.shape, dst_type), attr=pdlib.Attr(**fields))
 
-    text = f"{'ip' if is_inner else 'mm'} {src_type}:{weights_type}:{dst_type} {src.shape}x{weights.shape} {layout} {fields}"
+    text = f"{is_inner=} {src_type}:{weights_type}:{dst_type} {src.shape}x{weights.shape} {layout} {fields}"
     return Case(describe, arguments, expected, tolerance, text)
 
 
@@ -151,6 +151,7 @@ def wrong_kernels(case):
 
 
 if __name__ == "__main__":
-    for seed in range(int(sys.argv[1]), int(sys.argv[2])):
+    first, count = map(int, sys.argv[1:])
+    for seed in range(first, first + count):
         if wrong := wrong_kernels(case := random_case(seed)):
             print(seed, wrong, case.text, flush=True)

@@ -1,5 +1,7 @@
 """Matmul and inner product on quantised operands, and who gets to see such requests."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from pdlib.cpu.implementations import IMPLEMENTATIONS
 from pdlib.cpu.runtime.state import runtime
 from tests.attributes.products import random_case, values, wrong_kernels
 from tests.attributes.support import needs
-from tests.support import assert_close, normal
+from tests.support import ROOT, assert_close, normal, run_python
 
 GROUPED = Attr(scales={"weights": 3}, groups={"weights_scale": (32, 1)})
 
@@ -105,3 +107,11 @@ def test_scales_of_another_shape_are_refused():
     primitive = pdlib.MatmulPD(arguments["src"], arguments["weights"], attr=GROUPED).create_primitive()
     with pytest.raises(pdlib.ShapeError, match=r"weights_scale: expected shape \(2, 48\), got \(48, 2\)"):
         primitive.execute(**arguments | {"weights_scale": arguments["weights_scale"].T})
+
+
+def test_the_example():
+    output = run_python((ROOT / "examples/11_compressed_weights.py").read_text(encoding="utf-8"))
+    if runtime().version < (3, 5):
+        assert "needs oneDNN 3.5 or later" in output
+    else:
+        assert [float(error) < 1e-3 for error in re.findall(r"differ by ([^;]+)", output)] == [True, True]

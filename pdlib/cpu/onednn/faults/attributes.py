@@ -108,14 +108,11 @@ DECLINED = [
         reason="3.13 rounds by dropout's seed, and never reads the one for rounding",
         remedy="rounds an f32 result in NumPy",
     ),
-]
-
-PASSED_OVER = [
     Fault(
         kinds=("layer_normalization",),
-        kernel="^(ref|simple)",
         when="RMS norm, backward",
         condition=lambda request: not request.is_fwd and "rms_norm" in request.features,
         reason="it still subtracts the gradient of a mean",
+        remedy="runs a kernel of its own",
     ),
 ]
