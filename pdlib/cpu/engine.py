@@ -9,7 +9,7 @@ from pdlib.cpu.implementations import IMPLEMENTATIONS
 from pdlib.cpu.kernel import Kernel, with_pinned_layouts
 from pdlib.cpu.memory import Memory
 from pdlib.cpu.primitive import Primitive
-from pdlib.desc.features import Features, in_words
+from pdlib.desc.features import Features
 from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError, LayoutError, UnimplementedError
 
@@ -74,7 +74,7 @@ def _offer(entry: Implementation, request: Request, features: Features, reasons:
         if request.epilogue and not entry.takes_epilogue:
             raise UnimplementedError("it takes no epilogue")
         if features and not features <= entry.features:
-            raise UnimplementedError(f"it does not take {in_words(features - entry.features)}")
+            raise UnimplementedError(f"it does not take {', '.join(sorted(features - entry.features))}")
         offered = entry.offer(request)
         if not isinstance(offered, Kernel | Iterable):
             raise ArgumentError(f"offer: expected {entry.name} to return a kernel or to decline, got {offered!r}")

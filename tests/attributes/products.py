@@ -11,7 +11,7 @@ import pdlib
 from pdlib import MemoryDesc, post_ops
 from pdlib.desc.dtypes import DTYPES
 
-RANGES = {"s8": (-60, 60), "u8": (0, 120), "s4": (-8, 8), "u4": (0, 16), "s32": (-5, 6)}
+RANGES = {"s8": (-60, 60), "u8": (0, 256), "s4": (-8, 8), "u4": (0, 16), "s32": (-5, 6)}
 FAMILIES = {
     "weight_only": (["f32", "f32", "bf16", "f16"], ["s8", "u8", "s4", "u4", "f8_e4m3", "f8_e5m2"]),
     "int8": (["s8", "u8"], ["s8", "s8", "u8", "s4", "u4"]),
@@ -44,7 +44,7 @@ def dequantised(rng, name, array, data_type, is_transposed, fields, arguments):
     other_axis = 2 * ndim - 3 - depth_axis
     usual_length = 32 if array.shape[depth_axis] % 32 == 0 else 1
     for what in ("zero_point", "scale"):
-        if rng.random() < (0.6 if name == "src" else 0.3) or (what == "zero_point" and data_type not in RANGES):
+        if rng.random() < (0.75 if name == "src" else 0.45) or (what == "zero_point" and data_type not in RANGES):
             continue
         both, argument = [ndim - 2, ndim - 1], f"{name}_{what}"
         axes = pick(rng, [[], [other_axis], [other_axis], [depth_axis], both, both, list(range(ndim))])

@@ -30,6 +30,14 @@ def test_every_kernel_agrees_with_float64():
     assert sum(wrong is not None for wrong in answers.values()) >= (300 if runtime().version >= (3, 6) else 8)
 
 
+@needs(3, 6)
+def test_u8_times_s4_is_exact():
+    rng = np.random.default_rng(0)
+    src, weights = values(rng, (3, 5, 96), "u8"), values(rng, (3, 96, 32), "s4")
+    dst = pdlib.MatmulPD(src, weights).create_primitive().execute(src=src, weights=weights)["dst"]
+    assert np.array_equal(dst, src.astype(int) @ weights.astype(int))
+
+
 @needs(3, 5)
 def test_packed_weights_take_half_a_byte_each_and_bind():
     arguments, expected = grouped_problem()

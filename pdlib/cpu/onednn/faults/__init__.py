@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 DECLINED = [*requests.DECLINED, *accuracy.DECLINED, *attributes.DECLINED]
-PASSED_OVER = [*other_kernels.PASSED_OVER, *product_kernels.PASSED_OVER, *accuracy.PASSED_OVER]
+PASSED_OVER = [*other_kernels.PASSED_OVER, *product_kernels.PASSED_OVER, *accuracy.PASSED_OVER, *attributes.PASSED_OVER]
 WORKAROUNDS = [*workarounds.WORKAROUNDS, int8.SATURATION, *rnn.WORKAROUNDS]
 
 spoils_workspace = rnn.SPOILED_WORKSPACE.applies

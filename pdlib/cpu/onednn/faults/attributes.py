@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pdlib.cpu.onednn.faults.record import Fault, is_int8
+from pdlib.cpu.onednn.faults.record import NOT_REF, Fault, is_int8
 from pdlib.desc.dtypes import INT4
 from pdlib.desc.features import OPERAND_FEATURES, POST_OP_FEATURES
 from pdlib.desc.kinds.product import Product
@@ -114,5 +114,15 @@ DECLINED = [
         condition=lambda request: not request.is_fwd and "rms_norm" in request.features,
         reason="it still subtracts the gradient of a mean",
         remedy="runs a kernel of its own",
+    ),
+]
+
+PASSED_OVER = [
+    Fault(
+        kinds=("matmul",),
+        kernel=NOT_REF,
+        when="s4 or u4 weights with a u8 src",
+        condition=lambda request: request.data_type == "u8" and request.mds["weights"].data_type in INT4,
+        reason="some of its sums are wrong",
     ),
 ]
