@@ -201,3 +201,9 @@ def test_weights_that_are_returned_stay(rng):
         return weights @ x, weights
 
     assert "attention" not in kinds(pdlib.compile(attend, normal(rng, 2, 5, 8)))
+
+
+def test_integers_are_not_stored_for_a_reshape(rng):
+    x, offsets = rng.integers(-9, 9, (2, 3, 4)), rng.integers(-9, 9, 4)
+    assert len(checked(lambda x, offsets: (x * 3 + offsets).reshape(6, 4) / 2, x, offsets).steps) == 1
+    checked(lambda x, offsets: (x * 3 + offsets).reshape(4, 6) / 2, x, offsets)

@@ -45,6 +45,7 @@ def find_attention(node: Node, uses: Uses) -> Replacement:
     (query, of_query), (key, of_key) = (_without_scale(product.inputs[name], uses) for name in ("src", "weights"))
     if not 1e-30 < abs(scale := scale * of_query * of_key) < 1e30 or not _can_combine([m for m, _ in maskings]):
         return None
+    query, key = _with_factor_on_query(query, key, uses)
     operands = in_own_heads([query, _transposed(key), node.inputs["weights"]], product.output.shape, node.output.shape)
     if operands is None:
         return None
@@ -117,6 +118,15 @@ def _without_scale(value: Value, uses: Uses) -> tuple[Value, float]:
                 case [Value() as inner, float(number)] if number and uses[inner] == 1 and same(inner.type, value.type):
                     return inner, number if pattern is _PRODUCT else 1 / number
     return value, 1.0
+
+
+def _with_factor_on_query(query: Value, key: Value, uses: Uses) -> tuple[Value, Value]:
+    """A factor of one element that is no literal. There are often far more keys than queries."""
+    for operands in matches(_PRODUCT, key):
+        match operands:
+            case [Value() as inner, Value() as factor] if same(math.prod(factor.shape), 1) and uses[inner] == 1:
+                return ops.elementwise("mul", query, factor), inner
+    return query, key
 
 
 def _transposed(columns: Value) -> Value:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pdlib.graph.node import Value
 from pdlib.graph.passes.activations import find_activation
 from pdlib.graph.passes.attention import find_attention
+from pdlib.graph.passes.integers import reshape_before_integers
 from pdlib.graph.passes.literals import inline_numbers
 from pdlib.graph.passes.rotary import find_rotary
 from pdlib.graph.rewriter import rewrite
@@ -15,4 +16,6 @@ from pdlib.graph.rewriter import rewrite
 
 def recognised(roots: Sequence[Value]) -> list[Value]:
     """The graph with each spelling as its op."""
-    return rewrite(rewrite(roots, inline_numbers), find_activation, find_rotary, find_attention)
+    return rewrite(
+        rewrite(roots, inline_numbers), find_activation, find_rotary, find_attention, reshape_before_integers
+    )

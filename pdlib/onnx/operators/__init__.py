@@ -10,6 +10,7 @@ from pdlib.onnx.operators import (
     reductions,
     resize,
     shapes,
+    transformers,
     windows,
 )
 from pdlib.onnx.operators.table import RULES, Declined
@@ -26,5 +27,6 @@ __all__ = [
     "reductions",
     "resize",
     "shapes",
+    "transformers",
     "windows",
 ]
