@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 from pdlib.cli.drivers import DRIVERS
 from pdlib.cli.options import PASSES
+from pdlib.graph.trace import PRECISIONS
 
 _SUBJECTS = f"""what to explain or time:
+  MODEL.onnx         a whole model, on made-up inputs
   LOG...             output of ONEDNN_VERBOSE=1: files, a pasted line, or - for standard input
   DRIVER PROBLEM...  such as conv mb1ic64ih56oc64kh3ph1 or matmul 8x16:16x32, or a file of problems
   --DRIVER ...       a benchdnn command line, with benchdnn's defaults
@@ -74,6 +76,11 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--mb", type=int, metavar="N", help="replace each problem's batch size")
     add("--no-bias", dest="bias", action="store_false", help="leave out the bias, or a normalisation's shift")
 
+    models = argparse.ArgumentParser(add_help=False)
+    add = models.add_argument_group("options for an ONNX model").add_argument
+    add("--shape", action="append", default=[], metavar="NAME=SIZES", help="an input's shape, such as input_ids=1x128")
+    add("--precision", choices=PRECISIONS, help="default: f32")
+
     parser = argparse.ArgumentParser(prog="pdlib", description="See what oneDNN chooses, and how fast that runs.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", parents=[common], help="show the library, instruction set, threads, types and BLAS")
@@ -81,9 +88,9 @@ def _build_parser() -> argparse.ArgumentParser:
     def add_command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(
             name,
-            parents=[problems, common],
+            parents=[problems, models, common],
             help=summary,
-            usage="%(prog)s [options] (LOG... | DRIVER PROBLEM... | --DRIVER ...)",
+            usage="%(prog)s [options] (MODEL.onnx | LOG... | DRIVER PROBLEM... | --DRIVER ...)",
             description=_SUBJECTS,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,  # --dt, --dir and --alg are benchdnn's

@@ -13,6 +13,7 @@ from pdlib.cli.arguments import parse_arguments
 from pdlib.cli.benchdnn import names_a_driver
 from pdlib.cli.console import tell
 from pdlib.cli.logs.replay import report_logs
+from pdlib.cli.onnx_model import names_a_model, report_model
 from pdlib.cli.problems import report_problems
 
 
@@ -23,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # This loads oneDNN, so that a failure to do so is told once and not for each problem.
         pdlib.set_num_threads(pdlib.get_num_threads() if args.threads is None else args.threads)
         return _dispatch(args)
-    except pdlib.Error as error:
+    except (pdlib.Error, MemoryError) as error:
         tell(error)
         return 2
     except KeyboardInterrupt:
@@ -39,6 +40,10 @@ def _dispatch(args: Namespace) -> int:
     if args.command == "info":
         print(json.dumps(asdict(pdlib.info()), indent=2) if args.json else pdlib.info())
         return 0
+    if names_a_model(args.words):
+        return report_model(args)
+    if args.shape or args.precision:
+        raise pdlib.ArgumentError("--shape and --precision: expected a file that ends in .onnx, got none")
     if names_a_driver(args.words):
         return report_problems(args)
     return report_logs(args)

@@ -20,7 +20,7 @@ _PATTERN = 4099  # a prime, so that the values do not repeat along with any row
 def time_calls(job: Job, seconds: float) -> list[float]:
     """The duration of each bound call over about `seconds`, after one to warm up."""
     pd = job.pd
-    _expect_room(pd)
+    expect_room(sum(md.nbytes for md in (pd.inputs | pd.outputs).values()))
     arguments, prepare = _arguments(pd, job.values), None
     for output, source in job.in_place.items():
         arguments[output] = arguments[source] = _writable_copy(arguments[source])
@@ -31,6 +31,11 @@ def time_calls(job: Job, seconds: float) -> list[float]:
         arguments["workspace"], prepare = shared["workspace"], forward.create_primitive().bind(**shared)
     step = pd.create_primitive().bind(**arguments)
     _duration(step, prepare)
+    return durations_of(step, seconds, prepare)
+
+
+def durations_of(step: Callable[[], None], seconds: float, prepare: Callable[[], None] | None = None) -> list[float]:
+    """The duration of each call of `step` over about `seconds`. `prepare` runs before each, off the clock."""
     durations: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(durations) < _FEWEST_CALLS or time.perf_counter() < deadline:
@@ -46,9 +51,9 @@ def _duration(step: Callable[[], None], prepare: Callable[[], None] | None) -> f
     return time.perf_counter() - start
 
 
-def _expect_room(pd: PrimitiveDesc) -> None:
+def expect_room(tensor_bytes: int) -> None:
     """Refuse what would get the process killed: Linux grants memory that it does not have."""
-    needed = _COPIES * sum(md.nbytes for md in (pd.inputs | pd.outputs).values())
+    needed = _COPIES * tensor_bytes
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > installed:
         raise MemoryError(f"expected at most this machine's {installed / 1e9:.0f} GB, but needs {needed / 1e9:.0f} GB")
