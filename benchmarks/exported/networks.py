@@ -157,5 +157,5 @@ def network(name: str, is_full: bool, example: tuple[Tensor, ...]) -> nn.Module:
             norm.train().momentum = 1
         model(*example)
         for norm in norms:
-            norm.running_var += norm.running_var.mean()  # a channel that hardly varies would magnify rounding
+            norm.running_var += norm.running_var.mean() / 50  # a channel that hardly varies would magnify rounding
     return model.eval()

@@ -9,6 +9,7 @@ SUITES = (
     "conv_stacks",
     "resnet",
     "minilm",
+    "onnx_files",
     "networks",
     "first_call",
     "new_shapes",
