@@ -139,9 +139,11 @@ def _write_int8(source: str, samples: Sequence[Sequence[Array]], target: Path) -
     import onnx
     from onnxruntime import quantization
 
-    graph = onnx.load(source).graph
+    # Weights that are still to be transposed would be passed over.
+    quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
+    source, graph = str(target), onnx.load(target).graph
     if sum(node.op_type == "Conv" for node in graph.node) <= 1:
-        quantization.quantize_dynamic(source, target, op_types_to_quantize=["MatMul", "Gather"], per_channel=True)
+        quantization.quantize_dynamic(source, target, per_channel=True)
         return
     feeds = ({entry.name: array for entry, array in zip(graph.input, batch, strict=True)} for batch in samples)
     reader = SimpleNamespace(get_next=partial(next, feeds, None))

@@ -81,7 +81,7 @@ def quantize(model: Model, samples: Any, tolerance: float = 0.1) -> Model:
         for key, layer in search.layers.items()
     }
     small.quantization = Quantization(error, float(tolerance), rows)
-    return small  # type: ignore[no-any-return]
+    return small
 
 
 def _calls(samples: Any) -> list[Call]:

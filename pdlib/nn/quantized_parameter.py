@@ -45,6 +45,8 @@ def _values(codes: Array, *factors: Array) -> Array:
 def rounded(parameter: Stored, layer: Layer, scheme: Scheme) -> QuantizedParameter | None:
     """`parameter` as the plans of `scheme` round it, so that they find the same codes. None if that is not plain."""
     weights = parameter.state.array
+    if weights.dtype != np.float32 or weights.ndim < 2:
+        return None
     is_turned = not layer.is_table and _is_transposed(layer)
     matrix = weights.T if is_turned else weights
     depth = math.prod(matrix.shape[1:])
