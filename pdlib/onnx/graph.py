@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from attrs import frozen
+from attrs import asdict, frozen
 
 
 class TensorType(NamedTuple):
@@ -22,6 +22,9 @@ class TensorType(NamedTuple):
     def __repr__(self) -> str:
         sizes = "..." if self.shape is None else ", ".join("?" if size is None else str(size) for size in self.shape)
         return "sequence or optional" if self.dtype is None else f"{self.dtype}[{sizes}]"
+
+
+TensorType.__module__ = "pdlib.onnx"  # where pickles find it
 
 
 @frozen(eq=False)
@@ -72,6 +75,27 @@ class Graph:
         own = {*self.inputs, *(name for node in self.nodes for name in node.outputs)}
         read = dict.fromkeys([*(name for node in self.nodes for name in node.reads), *self.outputs])
         return [name for name in read if name not in own]
+
+    def as_dict(self) -> dict[str, Any]:
+        """For pickles, which name no private class. No other attribute of a node is a dict."""
+
+        def plain(node: Node) -> dict[str, Any]:
+            attributes = {name: at.as_dict() if isinstance(at, Graph) else at for name, at in node.attributes.items()}
+            return asdict(node, recurse=False) | {"attributes": attributes}
+
+        return asdict(self, recurse=False) | {"nodes": list(map(plain, self.nodes))}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Graph:
+        """The reverse of `as_dict`."""
+
+        def node(plain: dict[str, Any]) -> Node:
+            attributes = {
+                name: cls.from_dict(at) if type(at) is dict else at for name, at in plain["attributes"].items()
+            }
+            return Node(**plain | {"attributes": attributes})
+
+        return cls(**fields | {"nodes": tuple(map(node, fields["nodes"]))})
 
 
 def printable(text: object) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from attrs import asdict, field, frozen
 
 from pdlib.desc.dtypes import DTYPES, Array, array_type
 from pdlib.errors import UnimplementedError
@@ -20,7 +21,7 @@ from pdlib.onnx import reference
 from pdlib.onnx.arguments import as_declared, by_name, expect_shape, traced_input
 from pdlib.onnx.control import CONTROL
 from pdlib.onnx.file import read_model
-from pdlib.onnx.graph import Node, TensorType, printable
+from pdlib.onnx.graph import Graph, Node, TensorType, printable
 from pdlib.onnx.operators import RULES
 from pdlib.onnx.parser import OLDEST_OPSET, Parser, declared_type
 from pdlib.onnx.segments import Runner, Segments
@@ -56,14 +57,14 @@ class Weights(Parameter):
         self.is_buffer = not self._requires_grad
 
 
+@frozen(eq=False)
 class _Contents(Opaque):
     """What never changes in a model. `weights` gives the attribute and the declared type of each stored array."""
 
-    def __init__(self, parser: Parser) -> None:
-        self.graph = parser.graph
-        self.constants: dict[str, Array] = {}
-        self.weights: dict[str, tuple[str, Any]] = {}
-        self.optional: dict[str, TensorType] = {}
+    graph: Graph
+    optional: dict[str, TensorType]
+    constants: dict[str, Array] = field(factory=dict)
+    weights: dict[str, tuple[str, Any]] = field(factory=dict)
 
 
 class Model(Module):
@@ -79,8 +80,7 @@ class Model(Module):
         declared = {info.name: declared_type(info.type) for info in model.graph.input}
         self.inputs = {name: at for name, at in declared.items() if name not in parser.arrays}
         self.outputs = {info.name: declared_type(info.type) for info in model.graph.output}
-        self._contents = _Contents(parser)
-        self._contents.optional = {name: at for name, at in declared.items() if name in parser.arrays}
+        self._contents = _Contents(parser.graph, {name: at for name, at in declared.items() if name in parser.arrays})
         self._keep_arrays(parser)
 
     def _keep_arrays(self, parser: Parser) -> None:
@@ -210,6 +210,14 @@ class Model(Module):
     def _trace_segment(self, number: int, *packed: Any) -> Any:
         assert self._pdlib_segments is not None
         return self._pdlib_segments.numbered[number].trace(Values(self._fixed), packed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        contents = asdict(self._contents, recurse=False) | {"graph": self._contents.graph.as_dict()}
+        return super().__getstate__() | {"_contents": contents}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        contents = state["_contents"] | {"graph": Graph.from_dict(state["_contents"]["graph"])}
+        super().__setstate__(state | {"_contents": _Contents(**contents)})
 
     def __repr__(self) -> str:
         inputs, outputs = (

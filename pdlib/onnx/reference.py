@@ -1,6 +1,5 @@
 """The long tail of operators and types, through `onnx.reference`."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from importlib import import_module
@@ -16,11 +15,10 @@ from pdlib.errors import ArgumentError, UnimplementedError
 from pdlib.graph import ops
 from pdlib.onnx.graph import Node, TensorType
 from pdlib.onnx.parser import declared_type
+from pdlib.onnx.reference_faults import run_rightly
 from pdlib.onnx.tensor import HELD, Boundary, Tensor
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-# What onnx.reference accepts and then takes no notice of.
-_IGNORED_BY_RECURRENCES = ("activations", "activation_alpha", "activation_beta", "clip", "input_forget")
 
 
 def as_proto(node: Node) -> onnx.NodeProto:
@@ -64,19 +62,7 @@ def is_implemented(node: Node) -> bool:
 
 def evaluate(node: Node, inputs: Sequence[Any]) -> list[Any]:
     """The node's outputs for real inputs."""
-    if node.operator in ("Softmax", "LogSoftmax", "Hardmax") and node.opset < 13:
-        # These work on all axes from `axis` on, where onnx.reference takes that one alone.
-        (x,), axis = inputs, node.attributes.get("axis", 1)
-        rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-        return [_run(Node(node.operator, "", {"": 13}, node.label, ("x",), ("y",), {}), [rows])[0].reshape(x.shape)]
-    if node.operator in ("RNN", "GRU", "LSTM"):
-        ignored = [name for name in _IGNORED_BY_RECURRENCES if node.attributes.get(name)]
-        if len(inputs) > 4 and inputs[4] is not None:
-            steps = inputs[0].shape[node.attributes.get("layout", 0)]
-            ignored += ["sequence_lens"] * bool((inputs[4] != steps).any())
-        if ignored:
-            raise UnimplementedError(f"{node.name}: this form of it is not supported with {', '.join(ignored)}")
-    return _run(node, inputs)
+    return run_rightly(_run, node, inputs)
 
 
 def _run(node: Node, inputs: Sequence[Any]) -> list[Any]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Container, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,13 @@ from pdlib.tracing.traced import Traced
 
 _TYPES = {str(dtype): dtype for dtype in HELD}
 _LARGEST_SIZE = 2**31 - 1
+
+
+class Runner(NamedTuple):
+    """What computes a numbered segment, and what a single node."""
+
+    run_plan: Callable[[int, list[Any]], Any]
+    run_node: Callable[[Node, list[Any]], list[Any]] = reference.evaluate
 
 
 class Segment:
@@ -108,17 +115,6 @@ class Segments:
         if not reference.is_defined(node):
             raise UnimplementedError(f"{node.name}: this form of it is not supported, in the node {node.label!r}")
         return list(map(Tensor.of, runner.run_node(node, [tensor and tensor.array for tensor in inputs])))
-
-
-class Runner:
-    """What computes a numbered segment, and a single node."""
-
-    def __init__(
-        self,
-        run_plan: Callable[[int, list[Any]], Any],
-        run_node: Callable[[Node, list[Any]], list[Any]] = reference.evaluate,
-    ) -> None:
-        self.run_plan, self.run_node = run_plan, run_node
 
 
 def _packed(tensor: Tensor, is_wanted: bool) -> tuple[Any, ...]:

@@ -120,6 +120,7 @@ def test_pickles(linear):
     assert_array_equal(pickle.loads(pickle.dumps(linear))(normal(3, 32)), linear(normal(3, 32)))
     (model := model_of(BRANCHES, w=f32(10)))(f32(1), True)
     assert pickle.loads(pickle.dumps(model))(f32(1), False).tolist() == [-8]
+    assert b"pdlib.onnx." not in pickle.dumps(model)
 
 
 def test_quantize(linear):

@@ -56,6 +56,19 @@ def test_softmax_has_each_opsets_meaning(opset, axes, name, dtype):
     assert_allclose(y, np.exp(x) / np.exp(x).sum(axes, keepdims=True), rtol=1e-5)
 
 
+def test_max_pool_counts_positions_over_the_whole_tensor():
+    text = "g (float[2,1,3] x) => (float[2,1,2] y, int64[2,1,2] at) { y, at = MaxPool<kernel_shape=[2]>(x) }"
+    y, positions = model_of(text)(f32(1, 5, 5, 9, 2, 3).reshape(2, 1, 3))
+    assert (y.ravel().tolist(), positions.ravel().tolist()) == ([5, 5, 9, 3], [1, 1, 3, 5])
+
+
+@pytest.mark.parametrize(("opset", "wanted"), [(10, 2.0), (16, 1.5)])
+def test_roi_align_has_each_opsets_pixel_centres(opset, wanted):
+    text = "g (float[1,1,4,4] x) => (float[1,1,1,1] y) { y = RoiAlign(x, box, sample) }"
+    model = model_of(text, opset, box=f32(1, 1, 3, 3)[None], sample=[0])
+    assert model(np.broadcast_to(f32(0, 1, 2, 3), (1, 1, 4, 4))).item() == pytest.approx(wanted)
+
+
 def test_declared_types_are_exact():
     text = """g (uint8[n] a, double[n] b, int16[n] c) => (uint8[n] x, double[n] y, int16[n] z, float16[n] h) {
         x = Add(a, a)  y = Add(b, b)  z = Mul(c, c)  h = Cast<to=10>(a) }"""

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from attrs import evolve
 
-from pdlib.desc.array_ops.terms import call
+from pdlib.desc.array_ops.terms import call, index, where
+from pdlib.desc.checks import Shape
 from pdlib.desc.kinds.convolution import Convolution, Deconvolution
 from pdlib.desc.kinds.pooling import Pooling
 from pdlib.desc.window import Window
@@ -15,7 +17,7 @@ from pdlib.graph.trace import active
 from pdlib.onnx.operators.geometry import window_over
 from pdlib.onnx.operators.quantised import dequantised_convolution, per_channel
 from pdlib.onnx.operators.table import optional, require, rule
-from pdlib.onnx.tensor import Tensor
+from pdlib.onnx.tensor import S64, Tensor
 
 Ints = Sequence[int]
 
@@ -96,9 +98,38 @@ def max_pool(
     pads: Ints = (),
     storage_order: int = 0,
     strides: Ints = (),
-) -> Value:
+    outputs: int,
+) -> list[Tensor]:
     window = window_over(x.shape, kernel_shape, strides, dilations, pads, auto_pad)
-    return ops.cast(_pooled("max", ops.as_float(x.value), window, ceil_mode), x.value.data_type)
+    y = x.like(ops.cast(_pooled("max", ops.as_float(x.value), window, ceil_mode), x.value.data_type))
+    if outputs == 1:
+        return [y]
+    full_window = Pooling("max", window, bool(ceil_mode)).full_window(sizes := tuple(map(int, x.shape[2:])))
+    return [y, Tensor(S64, held=_positions(x.value, y.value, sizes, full_window, bool(storage_order)))]
+
+
+def _positions(x: Value, largest: Value, sizes: Shape, window: Window, is_by_columns: bool) -> Value:
+    """Where in the flattened `x` each window first has its largest value."""
+    rank, planes, pixels = len(sizes), x.shape[0] * x.shape[1], math.prod(sizes)
+    # Each has the axes of the output, and then those of the kernel.
+    taps = [
+        np.expand_dims(table, [other for other in range(2 * rank) if other % rank != axis])
+        for axis, table in enumerate(window.taps(sizes))
+    ]
+    is_inside = np.all(np.broadcast_arrays(*((at >= 0) & (at < size) for at, size in zip(taps, sizes, strict=True))), 0)
+    offsets = np.ravel_multi_index(taps, sizes, mode="clip").reshape(-1, math.prod(window.kernel))
+    flat, is_open = ops.constant(offsets), ops.constant(is_inside.reshape(offsets.shape))
+    first = ops.compute(
+        lambda x, largest, at, is_open: where(is_open & (call("eq", x, largest) | call("ne", x, x)), at, pixels - 1),
+        ops.take(ops.reshape(x, (planes, pixels)), flat, 1),
+        ops.reshape(largest, (planes, len(offsets), 1)),
+        flat,
+        is_open,
+    )
+    found = ops.reduce("min", first, 2)
+    if is_by_columns:
+        found = ops.take(ops.constant(np.arange(pixels).reshape(sizes, order="F").ravel()), found)
+    return ops.reshape(ops.compute(lambda at: at + index(0) * pixels, found), largest.shape)
 
 
 @rule("AveragePool")
