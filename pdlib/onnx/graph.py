@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from attrs import asdict, frozen
+from attrs import asdict, evolve, frozen
 
 
 class TensorType(NamedTuple):
@@ -93,9 +93,9 @@ class Graph:
             attributes = {
                 name: cls.from_dict(at) if type(at) is dict else at for name, at in plain["attributes"].items()
             }
-            return Node(**plain | {"attributes": attributes})
+            return evolve(Node(**plain), attributes=attributes)
 
-        return cls(**fields | {"nodes": tuple(map(node, fields["nodes"]))})
+        return evolve(cls(**fields), nodes=tuple(map(node, fields["nodes"])))
 
 
 def printable(text: object) -> str:
