@@ -59,13 +59,16 @@ def _descriptor(driver: Driver, options: Options) -> tuple[PrimitiveDesc, Mappin
     # The problem in f32 with open formats comes first: it knows the arguments and their shapes.
     plain = driver.forward(**keywords | shapes).request
     tensors = Tensors(options, plain, prop_kind, has_one_group=problem.sizes.get("g") == 1)
-    attr, values = read_attributes(options, plain)
     keywords |= tensors.forward_pins(shapes)
+    attr, values = read_attributes(options, plain, tensors.dst_type)
     if driver.kind == "rnn":
         keywords["quantization"] = read_rnn_quantization(options, plain, keywords["src_layer"].data_type in INT8)
     if prop_kind in FORWARD:
         tensors.expect_arguments(())
-        return driver.forward(**keywords, attr=attr), values
+        pd = driver.forward(**keywords, attr=attr)
+        if attr.depthwise and "dst" in keywords and pd.request.mds["dst"].is_any and not keywords["dst"].is_any:
+            raise UnimplementedError(f"dst: expected an open format after a dw post-op, got {keywords['dst'].format}")
+        return pd, values
     hint = driver.forward(**keywords)
     mds = backward_request(hint.request, hint.choice, prop_kind, {}).mds
     tensors.expect_arguments(mds)

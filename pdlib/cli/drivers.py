@@ -62,7 +62,13 @@ def _conv(problem: Problem, options: Options, prop_kind: str) -> Call:
     return Call({"src": src, "weights": weights}, {"bias": _has_bias(options), "groups": groups, **keywords})
 
 
+def _note_runtime_dims(options: Options, option: str) -> None:
+    if options.text(option).strip("0:"):
+        options.notes.append(f"--{option}: pdlib makes a kernel for each shape, so this is the one for these sizes")
+
+
 def _matmul(problem: Problem, options: Options, prop_kind: str) -> Call:
+    _note_runtime_dims(options, "runtime_dims_masks")
     src, weights, *_ = problem.shapes
     if len(src) != len(weights) or len(src) < 2:
         hint = (
@@ -98,7 +104,7 @@ def _resampling(problem: Problem, options: Options, prop_kind: str) -> Call:
 
 def _normalization(problem: Problem, options: Options, prop_kind: str) -> Call:
     letters = {"G": "use_global_stats", "C": "scale", "H": "shift"}
-    letters |= {"R": "fuse_relu"} if problem.driver == "bnorm" else {}
+    letters |= {"bnorm": {"R": "fuse_relu"}, "lnorm": {"M": "rms_norm"}}.get(problem.driver, {})
     usual = "GCH" if problem.driver == "bnorm" and prop_kind == "forward_inference" else "CH"
     flags = options.text("flags") if options.has("flags") else usual
     flags = flags.replace("H", "") if options.flag("no-bias") else flags
@@ -127,7 +133,8 @@ def _rnn(problem: Problem, options: Options, prop_kind: str) -> Call:
         "weights_layer": (*stack, channels, GATES[cell], hidden),
         "weights_iter": (*stack, state, GATES[cell], hidden),
     }
-    if (output := sizes.get("dic", hidden)) != state:
+    is_one_step = sizes.get("t", 1) == 1 and cell in ("vanilla_rnn", "lstm")
+    if (output := sizes.get("dic", hidden)) != state and not is_one_step:
         raise ShapeError(f"sic: expected the output size {output}, as the output is the next state, got {state}")
     if options.flag("with-projection") or output != hidden:
         shapes["weights_projection"] = (*stack, hidden, output)
@@ -168,8 +175,12 @@ def _aligned(problem: Problem, *names: str) -> dict[str, Shape]:
 
 
 def _binary(problem: Problem, options: Options, prop_kind: str) -> Call:
-    algorithm = _algorithm(options, "binary", BINARY_ALGORITHMS, "add")
-    return Call(_aligned(problem, "src_0", "src_1"), {"algorithm": algorithm})
+    algorithm = _algorithm(options, "binary", (*BINARY_ALGORITHMS, "select"), "add")
+    if algorithm != "select":
+        return Call(_aligned(problem, "src_0", "src_1"), {"algorithm": algorithm})
+    shapes = _aligned(problem, "src_0", "src_1", "src_2")
+    condition = pdlib.MemoryDesc(shapes.pop("src_2", shapes["src_0"]), "s8")
+    return Call(shapes, {"algorithm": algorithm, "src_2": condition})
 
 
 def _prelu(problem: Problem, options: Options, prop_kind: str) -> Call:
@@ -184,6 +195,7 @@ def _reduction(problem: Problem, options: Options, prop_kind: str) -> Call:
 
 
 def _reorder(problem: Problem, options: Options, prop_kind: str) -> Call:
+    _note_runtime_dims(options, "runtime-dim-mask")
     return Call({"src": problem.shapes[0]}, {})
 
 

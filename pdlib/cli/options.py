@@ -16,15 +16,10 @@ _FORMAT_OPTIONS = ("tag", "stag", "wtag", "dtag", "stat_tag", "strides")
 
 # The values with which an option asks for nothing, so that it needs no reader.
 _NEUTRAL = {
-    "attr-acc-mode": ["strict"],
-    "attr-deterministic": ["false", "0"],
-    "attr-dropout": ["0"],
     "cold-cache": ["none"],
     "cpu-isa-hints": ["none"],
     "cross-engine": ["none"],
     "engine": ["cpu"],
-    "runtime-dim-mask": ["0"],
-    "runtime_dims_masks": ["0", "0:0"],
     "skip-nonlinear": ["false"],
     "trivial-strides": ["true"],
 }

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pdlib import MemoryDesc, Request
 from pdlib.cli.options import Options, as_number
 from pdlib.desc.checks import Shape, integer, one_of
-from pdlib.desc.dtypes import INT8, type_name
+from pdlib.desc.dtypes import FLOATS, INT8, type_name
 from pdlib.desc.kinds.product import Product
 from pdlib.desc.tags import ABSTRACT, parse_tag
 from pdlib.errors import ArgumentError, LayoutError, UnimplementedError
@@ -50,6 +50,8 @@ class Tensors:
         self._sources = [name for name in names if name.startswith("src") and name != "src_iter"]
         self._weights = [name for name in names if name in ("weights", "weights_layer", "weights_iter")]
         self._dst = "dst_layer" if forward.kind == "rnn" else "dst"
+        if forward.kind == "binary":
+            self._sources = ["src_0", "src_1"]  # a condition has a type of its own
         if forward.kind == "prelu":
             self._sources, self._weights = ["src", "weights"], []
         self._main = [*self._sources, *self._weights[:1], self._dst]
@@ -67,6 +69,13 @@ class Tensors:
         else:
             self._forward_layouts = self._layouts
         self._check_statistics()
+
+    @property
+    def dst_type(self) -> str:
+        """The type of dst, where the problem has attributes."""
+        source = self._types.get(self._sources[0], "f32")
+        is_widened = isinstance(self._forward.op, Product) and source not in FLOATS
+        return self._types.get(self._dst, "f32" if is_widened else source)
 
     def forward_pins(self, required: Collection[str]) -> dict[str, MemoryDesc]:
         """The forward tensors that are `required`, or that the options say something about."""
@@ -95,6 +104,8 @@ class Tensors:
     def _default_type(self, name: str, earlier: Mapping[str, MemoryDesc]) -> str:
         if not earlier:
             return "f32"
+        if name == "src_2" and self._forward.kind == "binary":
+            return "s8"
         source = next(iter(earlier.values())).data_type
         if name == "weights" and isinstance(self._forward.op, Product):
             return "s8" if source in INT8 else source

@@ -4,11 +4,13 @@ import pytest
 import pdlib
 from pdlib import Attr, MemoryDesc
 from pdlib.cli import timing
+from pdlib.cli.attributes import read_attributes
 from pdlib.cli.benchdnn import Script
 from pdlib.cli.describe import describe
 from pdlib.cli.drivers import DRIVERS
+from pdlib.cli.options import Options
 from pdlib.desc.primitive_desc import known_kinds
-from pdlib.post_ops import Binary, Eltwise, Sum
+from pdlib.post_ops import Binary, Depthwise, Eltwise, Prelu, Sum
 
 pytestmark = pytest.mark.filterwarnings("ignore::pdlib.PerformanceWarning")
 
@@ -113,6 +115,39 @@ def test_a_command_line_asks_what_the_constructor_does(command):
     assert dict(got.mds) == dict(expected.mds)
 
 
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("--attr-acc-mode=relaxed --attr-deterministic=1", Attr(accumulation_mode="relaxed", deterministic=True)),
+        ("--attr-dropout=0.25:7:ab", Attr(dropout=True)),
+        ("--attr-dropout=0 --attr-fpmath=bf16:true", Attr(fpmath_mode="bf16")),
+        ("--attr-rounding-mode=dst:stochastic", Attr(rounding_mode="stochastic")),
+        ("--attr-post-ops=sum:2:3:f32+prelu:per_oc", Attr(post_ops=[Sum(2, 3), Prelu((1, 8), "operand_1")])),
+        (
+            "--attr-scales=wei:per_ocic:f16:32x1+src0:1:f32 --attr-zero-points=wei:2:u4",
+            Attr(
+                scales={"weights": 3, "src": 1},
+                zero_points={"weights": 2},
+                groups={"weights_scale": (32, 1)},
+                dtypes={"weights_scale": "f16", "weights_zero_point": "u4"},
+            ),
+        ),
+    ],
+)
+def test_attributes_that_need_a_newer_library_are_read_on_any(command, expected):
+    ((case, _),) = Script(["matmul", *command.split(), "4x64:64x8"], {}).cases()
+    assert read_attributes(Options(case), pdlib.MatmulPD((4, 64), (64, 8)).request, "f32").attr == expected
+
+
+def test_operands_after_a_depthwise_post_op_have_its_size():
+    (job,) = jobs("--conv --attr-post-ops=dw:k3s2p1+add:f32:per_tensor ic16ih8oc16kh1")
+    assert job.pd.attr.post_ops == (Depthwise(3, 2, 1, bias=True), Binary("add", (2, 16, 4, 4), "operand_1"))
+
+
+def test_run_time_sizes_get_a_note():
+    assert [len(job.notes) for job in jobs("--matmul --runtime_dims_masks=0:0,1:0 3x4:4x5")] == [0, 1]
+
+
 def test_every_kind_of_onednn_has_a_driver():
     exported = (getattr(pdlib, name) for name in pdlib.__all__)
     classes = [item for item in exported if isinstance(item, type) and hasattr(item, "_op_type")]
@@ -157,6 +192,8 @@ def test_bench_passes_the_scales_given_and_works_in_place(monkeypatch):
         (f"--conv --attr-post-ops=relu:0:0:2 {CONV}", "scale"),
         (f"--conv --attr-post-ops=add:f32:16 {CONV}", "16"),
         (f"--conv --dir=BWD_D --attr-post-ops=relu {CONV}", "post_ops"),
+        ("--matmul --attr-post-ops=sum:1:0:s8 3x4:4x5", "dst's type"),
+        ("--matmul --attr-dropout=0.5:1:undef 3x4:4x5", "--attr-dropout"),
         ("--matmul --encoding=csr+0.9:: 3x4:4x5", "--encoding"),
         ("--matmul --inplace=true 3x4:4x5", "--inplace"),
         ("--bnorm --flags=CA ic8", "--flags"),

@@ -71,6 +71,7 @@ def test_reals_and_their_defaults():
         ("l2t3mb5sic4", {"alg": "lbr_gru"}, (2, 1, 4, 3, 4), (3, 5, 4)),
         ("t3_sic4_slc6", {"direction": "bidirectional_concat"}, (1, 2, 6, 4, 4), (3, 2, 8)),
         ("t3sic4dhc6dic4", {}, (1, 1, 4, 4, 6), (3, 2, 4)),
+        ("t1sic4dhc6", {}, (1, 1, 4, 4, 6), (1, 2, 6)),
         ("t3sic4", {"alg": "augru"}, (1, 1, 4, 3, 4), (3, 2, 4)),
     ],
 )
@@ -112,7 +113,7 @@ def test_names(driver, text, name):
         ("conv", "g2ic3oc4iw4kw1", "divisor of the 3 input channels"),
         ("pool", "ic1oc1", "ic1[oc]1"),
         ("lrn", "ic1alpha_", "ic1alpha[_]: expected a number"),
-        ("rnn", "sic4dhc6", "sic: expected the output size 6"),
+        ("rnn", "t2sic4dhc6", "sic: expected the output size 6"),
         ("matmul", "3x4,4x5", "3x4[,]4x5"),
         ("matmul", "3x4", "expected src:weights"),
         ("matmul", "3x4:5x6", "expected 4 rows"),

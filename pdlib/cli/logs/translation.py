@@ -92,7 +92,8 @@ def _tensor_options(driver: str, tensors: dict[str, _Tensor]) -> dict[str, str]:
         tensors["src"] = tensors["dst"] = tensors.pop("data")
     if "diff" in tensors:
         tensors["diff_src"] = tensors["diff_dst"] = tensors.pop("diff")
-    sources = [tensors.pop(name) for name in list(tensors) if re.fullmatch("src_[0-9]+", name)] or [tensors.pop("src")]
+    numbered = [name for name in tensors if re.fullmatch("src_[01]" if driver == "binary" else "src_[0-9]+", name)]
+    sources = [tensors.pop(name) for name in numbered or ["src"]]
     sources += [tensors.pop("wei")] if driver == "prelu" else []
     weights, dst = tensors.pop("wei", None), tensors.pop("dst")
     main = [*sources, *([weights] if weights else []), dst]
@@ -103,6 +104,8 @@ def _tensor_options(driver: str, tensors: dict[str, _Tensor]) -> dict[str, str]:
         options = {"sdt": ":".join(types[:-1]), "ddt": types[-1]}
     options |= {"stag": ":".join(tensor.layout for tensor in sources), "wtag": weights.layout if weights else "any"}
     options |= {"dtag": dst.layout}
+    if "wei_fused" in tensors and ("bia" in tensors) != ("bia_fused" in tensors):
+        raise UnimplementedError("dw: expected a bias in both convolutions or in neither")
     if bias := tensors.pop("bia", None):
         options |= {"bia-dt": bias.data_type} | ({"bia_mask": bias.mask} if bias.mask else {})
         options |= {"tag=bias": bias.layout} if not ABSTRACT.startswith(bias.layout) else {}
@@ -156,6 +159,10 @@ def _settings(line: Line, tensor_options: dict[str, str]) -> dict[str, str]:
             options[option] = f"{value}x1" if tensor_options.get(option) == "ab" else f"1x{value}"
         elif name == "attr-oscale" and line.kind == "gemm_api":
             options["attr-scales"] = f"src:{value}"
+        elif name == "attr-dropout":  # the log has the mask's tag and the seed's type, but no probability and no seed
+            fields = (value or "any").split(":")
+            fields = ["any", *fields] if fields[0] in ("s32", "s64") else fields
+            options[name] = ":".join(["0.5", "0", fields[0], *fields[2:]])
         elif name not in _AUXILIARY and not name.startswith(("attr-", "rnn-", "runtime")):
             raise UnimplementedError(f"pdlib has no setting for {text}")
         elif name != "attr-scratchpad" and (name, value) not in _USUAL:
