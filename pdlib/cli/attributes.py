@@ -10,7 +10,7 @@ from pdlib import Attr, Request, RnnQuantization
 from pdlib.cli.algorithms import ELTWISE_ALIASES
 from pdlib.cli.options import Options, as_number
 from pdlib.cli.tensors import masked, memory_desc
-from pdlib.desc.checks import integer, one_of, real
+from pdlib.desc.checks import Shape, integer, one_of, real
 from pdlib.desc.post_ops import BINARY_ALGORITHMS, Binary, Depthwise, Eltwise, PostOp, Prelu, Sum
 from pdlib.errors import ArgumentError, UnimplementedError
 
@@ -57,6 +57,11 @@ def read_rnn_quantization(options: Options, forward: Request, is_int8: bool) -> 
     return RnnQuantization(*data, *scales)
 
 
+def after_depthwise(depthwise: Depthwise, dst: Shape) -> Shape:
+    """The shape that the post-op gives to a convolution's result `dst`."""
+    return (*dst[:2], *depthwise.window(dst[2:]).output_sizes(dst[2:]))
+
+
 def _entries(options: Options, option: str) -> list[list[str]]:
     text = options.text(option).strip("'\"")
     return [entry.split(":") for entry in _PLUS.split(text)] if text else []
@@ -91,7 +96,7 @@ def _post_ops(options: Options, forward: Request, dst_type: str) -> Iterator[Pos
         elif sizes := re.fullmatch(r"dw:k([0-9]{1,9})s([0-9]{1,9})p([0-9]{1,9})(?::(\w+))?", text.lower()):
             _expect((sizes[4] or "f32") == dst_type and len(dst) > 2, f"a convolution into {dst_type}", text)
             depthwise = Depthwise(int(sizes[1]), int(sizes[2]), int(sizes[3]), bias="bias" in forward.mds)
-            dst = (*dst[:2], *depthwise.window(dst[2:]).output_sizes(dst[2:]))
+            dst = after_depthwise(depthwise, dst)
             yield depthwise
         else:
             _expect(False, "sum, prelu, dw, an eltwise or a binary algorithm other than select", text)

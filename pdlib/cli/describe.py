@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from attrs import frozen
 
 from pdlib import PerformanceWarning, PrimitiveDesc
-from pdlib.cli.attributes import read_attributes, read_rnn_quantization
+from pdlib.cli.attributes import after_depthwise, read_attributes, read_rnn_quantization
 from pdlib.cli.drivers import DRIVERS, Driver
 from pdlib.cli.notation import Problem, parse
 from pdlib.cli.options import Case, Options
@@ -59,16 +59,14 @@ def _descriptor(driver: Driver, options: Options) -> tuple[PrimitiveDesc, Mappin
     # The problem in f32 with open formats comes first: it knows the arguments and their shapes.
     plain = driver.forward(**keywords | shapes).request
     tensors = Tensors(options, plain, prop_kind, has_one_group=problem.sizes.get("g") == 1)
-    keywords |= tensors.forward_pins(shapes)
     attr, values = read_attributes(options, plain, tensors.dst_type)
+    resized = {"dst": after_depthwise(attr.depthwise, plain.mds["dst"].shape)} if attr.depthwise else {}
+    keywords |= tensors.forward_pins(shapes, resized)
     if driver.kind == "rnn":
         keywords["quantization"] = read_rnn_quantization(options, plain, keywords["src_layer"].data_type in INT8)
     if prop_kind in FORWARD:
         tensors.expect_arguments(())
-        pd = driver.forward(**keywords, attr=attr)
-        if attr.depthwise and "dst" in keywords and pd.request.mds["dst"].is_any and not keywords["dst"].is_any:
-            raise UnimplementedError(f"dst: expected an open format after a dw post-op, got {keywords['dst'].format}")
-        return pd, values
+        return driver.forward(**keywords, attr=attr), values
     hint = driver.forward(**keywords)
     mds = backward_request(hint.request, hint.choice, prop_kind, {}).mds
     tensors.expect_arguments(mds)

@@ -77,13 +77,14 @@ class Tensors:
         is_widened = isinstance(self._forward.op, Product) and source not in FLOATS
         return self._types.get(self._dst, "f32" if is_widened else source)
 
-    def forward_pins(self, required: Collection[str]) -> dict[str, MemoryDesc]:
+    def forward_pins(self, required: Collection[str], resized: Mapping[str, Shape]) -> dict[str, MemoryDesc]:
         """The forward tensors that are `required`, or that the options say something about."""
         pins: dict[str, MemoryDesc] = {}
         for name, md in self._forward.mds.items():
             if name not in ("mean", "variance") and name in {*required, *self._types, *self._forward_layouts}:
                 data_type = self._types.get(name) or self._default_type(name, pins)
-                pins[name] = self._pin(name, md.shape, data_type, self._forward_layouts.get(name, "any"))
+                shape = resized.get(name, md.shape)
+                pins[name] = self._pin(name, shape, data_type, self._forward_layouts.get(name, "any"))
         return pins
 
     def backward_pins(self, mds: Mapping[str, MemoryDesc]) -> dict[str, MemoryDesc]:

@@ -139,8 +139,9 @@ def test_attributes_that_need_a_newer_library_are_read_on_any(command, expected)
     assert read_attributes(Options(case), pdlib.MatmulPD((4, 64), (64, 8)).request, "f32").attr == expected
 
 
-def test_operands_after_a_depthwise_post_op_have_its_size():
-    (job,) = jobs("--conv --attr-post-ops=dw:k3s2p1+add:f32:per_tensor ic16ih8oc16kh1")
+def test_tensors_after_a_depthwise_post_op_have_its_size():
+    (job,) = jobs("--conv --dtag=abx --attr-post-ops=dw:k3s2p1+add:f32:per_tensor ic16ih8oc16kh1")
+    assert job.pd.request.mds["dst"] == md("nchw", shape=(2, 16, 4, 4))
     assert job.pd.attr.post_ops == (Depthwise(3, 2, 1, bias=True), Binary("add", (2, 16, 4, 4), "operand_1"))
 
 
