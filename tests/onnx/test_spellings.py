@@ -56,10 +56,10 @@ def test_a_quantised_input_is_not_stored_as_wide_integers(rng):
 
 
 def test_attention_with_a_past_and_grouped_heads(rng):
-    text = """g (float[2,3,32] q, float[2,3,16] k, float[2,2,5,8] past, bool[3,8] mask) => (float[2,3,32] y) {
+    text = """g (float[2,3,32] q, float[2,3,16] k, float[2,2,5,8] past, float[3,8] mask) => (float[2,3,32] y) {
         y, keys, values = Attention<is_causal=1, q_num_heads=4, kv_num_heads=2>(q, k, k, mask, past, past)
     }"""
-    arrays = normal(rng, 2, 3, 32), normal(rng, 2, 3, 16), normal(rng, 2, 2, 5, 8), rng.random((3, 8)) < 0.7
+    arrays = normal(rng, 2, 3, 32), normal(rng, 2, 3, 16), normal(rng, 2, 2, 5, 8), normal(rng, 3, 8)
     assert kinds(checked(text, *arrays)).count("attention") == 1
 
 
