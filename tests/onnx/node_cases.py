@@ -16,7 +16,7 @@ from pdlib.onnx import load, reference
 
 # The first expect one draw of NumPy's generator. The others spell out log(1 + x) for an x that their own types lose in
 # that sum, and expect x.
-LEFT_OUT = re.compile("bernoulli|logsoftmax_small_log_probability_float(32|64).*expanded")
+LEFT_OUT = re.compile("bernoulli|logsoftmax_small_log_probability_float(32|64).*expanded(_ver18)?$")
 
 
 def _array(given):
