@@ -42,6 +42,8 @@ def _quantization(op: Op, mds: Descs, attr: Attr) -> _Arguments:
             if what == "zero_point":
                 expect_type(name, md, (*INT8, "s32", *INT4), " for a zero point")
             allowed = op.scale_masks(name, mds) if what == "scale" else op.zero_point_masks(name, mds)
+            if not allowed:
+                raise ArgumentError(f"{what}s: {op.kind} takes none for {name}, got the mask {mask}")
             if mask not in allowed:
                 raise ArgumentError(f"{what}s: expected a mask in {allowed} for {name}, got {mask}")
             is_matrix = op.takes_groups(name, mds)

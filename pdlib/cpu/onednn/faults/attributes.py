@@ -18,7 +18,7 @@ def _has_slopes_off_channels(request: Request) -> bool:
 
 
 def _has_odd_nibbles(request: Request) -> bool:
-    halved = [md for md in request.mds.values() if md.data_type in INT4 and md.size > 1]
+    halved = [md for name, md in request.mds.items() if md.data_type in INT4 and (md.size > 1 or name == "weights")]
     strides = [stride for md in halved if md.is_plain for stride in md.element_strides if stride > 1]
     return any(size % 2 for size in (*strides, *(size for md in halved for size in md.shape[-2:])))
 
@@ -118,6 +118,14 @@ DECLINED = [
 ]
 
 PASSED_OVER = [
+    Fault(
+        kinds=("softmax",),
+        kernel="jit:(avx2|sse41|uni)",
+        before=(3, 13),
+        when="scales",
+        condition=lambda request: request.attr.scales,
+        reason="it ignores them",
+    ),
     Fault(
         kinds=("matmul",),
         kernel=NOT_REF,
