@@ -35,6 +35,7 @@ NAMES = {
         "jit:avx2 jit:avx2_vnni_2 jit:sse41",
     ),
     "jit:sse41": ("jit:sse41", "jit:avx jit_int:sse41"),
+    "jit:(avx2|sse41|uni)": ("jit:avx2 jit:avx2_vnni_2 jit:sse41 jit:uni", "jit:avx512_core ref:any"),
     "sse41": ("jit:sse41 jit_1x1:sse41 jit_dw:sse41 jit_uni_int8:sse41", "jit:avx2"),
     "jit_1x1": ("jit_1x1:avx2 conv:any+jit_1x1:avx512_core", "jit:avx512_core brgconv_1x1:avx2"),
     "jit_bf16": ("jit_bf16:avx512_core jit_bf16:avx512_core_bf16", "gemm:jit:bf16"),
