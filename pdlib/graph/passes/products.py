@@ -125,7 +125,7 @@ def fuse_epilogues(spared_kinds: Container[str] = ()) -> Rule:
 
 def _with_epilogue(product: Node, result: Value, node: Node, op: Expression) -> Value | None:
     seen = node.output.shape
-    if not same(result.shape, seen):
+    if result.data_type != "f32" or not same(result.shape, seen):  # an epilogue's result has the product's type
         return None
     others = [value for value in node.inputs.values() if value is not result]
     operands = {

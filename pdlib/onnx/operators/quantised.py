@@ -132,8 +132,7 @@ def _int8_product(op: Product, src: Value, weights: Value) -> Value:
 
 
 def _widened(sums: Value) -> Value:
-    """As s64. A term with an index never becomes the product's epilogue, whose result would be rounded to s32."""
-    return ops.compute(lambda x: terms.cast(x, "s64") + terms.index(0) * 0, sums)
+    return ops.compute(lambda x: terms.cast(x, "s64"), sums)
 
 
 def _less(total: Value, first: Value, second: Value) -> Value:
