@@ -161,7 +161,7 @@ class MemoryDesc:
 
     def with_format(self, format: str | Tag) -> MemoryDesc:
         """The same shape and type in another dense layout."""
-        if format == "any":
+        if isinstance(format, str) and format == "any":
             return self.from_layout(self.shape, self.data_type)
         if not isinstance(format, Tag):
             return MemoryDesc(self.shape, self.data_type, format)

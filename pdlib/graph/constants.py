@@ -48,6 +48,26 @@ class State:
         self._array = None
 
 
+class Deferred(State):
+    """f32 values that are made when they are first read, as initial weights mostly never are."""
+
+    __slots__ = ("_make",)
+
+    def __init__(self, shape: Shape, make: Callable[[], Array]) -> None:
+        super().__init__(np.empty(0, np.float32))
+        self.shape = shape
+        self._make: Callable[[], Array] | None = make
+
+    @property
+    def array(self) -> Array:
+        if self._make:
+            with replacing:
+                if self._make:
+                    State.__init__(self, self._make())
+                    self._make = None
+        return super().array
+
+
 def _read_only(array: Array) -> Array:
     for owner in (array, array.base):
         if isinstance(owner, np.ndarray):

@@ -13,7 +13,7 @@ from pdlib.desc.attr import NO_ATTR, Attr
 from pdlib.desc.checks import Shape
 from pdlib.desc.op import Op
 from pdlib.graph.constants import Source
-from pdlib.graph.sizes import map_sizes, settled
+from pdlib.graph.sizes import Symbols, map_sizes, settled
 
 Type = tuple[Shape, str]  # a shape and a data type
 
@@ -43,17 +43,18 @@ Leaf = Input | Constant | Extent
 class Value:
     """One output of a node. `is_fixed` marks a value that is made from constants alone."""
 
-    __slots__ = ("_shape", "data_type", "is_fixed", "node")
+    __slots__ = ("_era", "_shape", "data_type", "is_fixed", "node")
 
     def __init__(self, node: Node, shape: Shape, data_type: str, is_fixed: bool) -> None:
         self.node, self._shape, self.data_type, self.is_fixed = node, shape, data_type, is_fixed
+        self._era: object = None  # in which the shape was last settled
 
     @property
     def shape(self) -> Shape:
         """The sizes of the axes, some of which may be symbolic."""
-        shape: Shape = settled(self._shape)
-        self._shape = shape
-        return shape
+        if self._era is not (era := Symbols.era):
+            self._shape, self._era = settled(self._shape), era
+        return self._shape
 
     @property
     def ndim(self) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from pdlib.graph.polynomials import Polynomial, difference, exact_quotient, product, summed, value_of
 
@@ -19,8 +19,11 @@ _RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge}
 class Symbols:
     """The variables of one trace: first a symbol for each axis of the inputs, then quotients of what came before."""
 
+    era: ClassVar[object] = object()  # changes whenever any trace replaces a symbol
+
     def __init__(self, hints: Sequence[int] = ()) -> None:
         self.hints = list(hints)
+        self._sizes: dict[Polynomial, Any] = {}
         self._replacements: dict[int, Polynomial] = {}
         self._settled: dict[Polynomial, Polynomial] = {}
         self.may_replace = True
@@ -34,8 +37,10 @@ class Symbols:
 
     def size(self, polynomial: Polynomial) -> int:
         """An int, or a `Symbolic` that acts as one."""
-        is_number = not polynomial or not polynomial[0][0]
-        size: Any = value_of(polynomial, self.hints) if is_number else Symbolic(polynomial, self)
+        if (size := self._sizes.get(polynomial)) is None:
+            is_number = not polynomial or not polynomial[0][0]
+            size = value_of(polynomial, self.hints) if is_number else Symbolic(polynomial, self)
+            self._sizes[polynomial] = size
         return size  # type: ignore[no-any-return]
 
     def variables(self, sizes: Sequence[int]) -> list[int] | None:
@@ -122,6 +127,7 @@ class Symbols:
             if monomial[0] not in others and (solution := exact_quotient(rest, (((), factor),))) is not None:
                 self._replacements[monomial[0]] = solution
                 self._settled.clear()
+                Symbols.era = object()
                 return
 
     def spelled(self, polynomial: Polynomial) -> str:
@@ -143,7 +149,7 @@ def _operator(rule: Callable[[Symbols, Polynomial, Polynomial], Any], is_reflect
     def apply(self: Symbolic, other: Any) -> Any:
         if type(other) not in (Symbolic, int, bool):
             return NotImplemented
-        first, second = (self.symbols.settled(polynomial_of(size)) for size in (self, other))
+        first, second = self.symbols.settled(self.polynomial), self.symbols.settled(polynomial_of(other))
         return rule(self.symbols, second, first) if is_reflected else rule(self.symbols, first, second)
 
     return apply
@@ -237,13 +243,19 @@ def settled(sizes: Any) -> Any:
     return map_sizes(lambda size: size.symbols.size(size.symbols.settled(size.polynomial)), sizes)
 
 
+def is_settled(sizes: Any) -> bool:
+    """Whether `settled` would change nothing."""
+    return all(map(is_settled, sizes)) if type(sizes) is tuple else settled(sizes) is sizes
+
+
 def same(first: Any, second: Any) -> bool:
     """Whether two sizes, or tuples of them, are equal for all inputs by their very form. It leaves no guard."""
-    return bool(_form(first) == _form(second))
-
-
-def _form(sizes: Any) -> Any:
-    return map_sizes(lambda size: size.polynomial, settled(sizes))
+    if first is second:
+        return True
+    if type(first) is tuple and type(second) is tuple:
+        return len(first) == len(second) and all(map(same, first, second))
+    first, second = (map_sizes(lambda size: size.polynomial, settled(sizes)) for sizes in (first, second))
+    return bool(first == second)
 
 
 def is_fixed(shape: Sequence[Any]) -> bool:

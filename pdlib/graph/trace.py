@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from attrs import define, field
 
@@ -13,7 +14,7 @@ from pdlib.graph.constants import Stored
 from pdlib.graph.node import Value
 from pdlib.graph.sizes import Symbols
 
-Ranges = dict[Stored, tuple[float, float]]
+Ranges = dict[Stored, Any]  # how each product's weights are quantised: see `passes.schemes`
 PRECISIONS = ("f32", "bf16")
 
 
@@ -31,7 +32,7 @@ class Trace:
     symbols: Symbols = field(factory=Symbols)
     stored: dict[Stored, Value] = field(factory=dict)
     updates: dict[Stored, Value] = field(factory=dict)  # what each run stores, such as running statistics
-    ranges: Ranges = field(factory=dict)  # for the weights of each int8 product, the range of its source
+    ranges: Ranges = field(factory=dict)
 
 
 current: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pdlib.desc.array_ops.random import generator
-from pdlib.desc.checks import axis_index, flag, integer, one_of
-from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.checks import Shape, axis_index, flag, integer, one_of
+from pdlib.desc.dtypes import Array
 from pdlib.nn import functional as F
 from pdlib.nn import init
 from pdlib.nn.functional.resizing import MODES
@@ -33,10 +32,14 @@ class Embedding(Module):
         self.num_embeddings = integer("num_embeddings", num_embeddings, 1)
         self.embedding_dim = integer("embedding_dim", embedding_dim)
         self.padding_idx = None if padding_idx is None else axis_index("padding_idx", padding_idx, num_embeddings)
-        table = generator().standard_normal(MemoryDesc((num_embeddings, embedding_dim)).shape, np.float32)
-        if padding_idx is not None:
-            table[padding_idx] = 0
-        self.weight = init.adopted(table)
+
+        def draw(rng: np.random.Generator, shape: Shape) -> Array:
+            table = rng.standard_normal(shape, np.float32)
+            if padding_idx is not None:
+                table[padding_idx] = 0
+            return table
+
+        self.weight = init.drawn((num_embeddings, embedding_dim), draw)
 
     def forward(self, indices: Any) -> Any:
         return F.embedding(indices, self.weight, self.padding_idx)

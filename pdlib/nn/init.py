@@ -12,7 +12,7 @@ from pdlib.desc.checks import MAX_NDIM, Shape, expect_ndim, integer, one_of, rea
 from pdlib.desc.dtypes import Array
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.errors import ArgumentError
-from pdlib.graph.constants import replace
+from pdlib.graph.constants import Deferred, replace
 from pdlib.tracing.parameter import Parameter, assign
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
 
 Target = TypeVar("Target", bound=Parameter | Array)
 
+_FEWEST_DEFERRED = 2**16
 _CONVOLUTIONS = [f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)]
 _GAINS = dict.fromkeys(["linear", "sigmoid", *_CONVOLUTIONS], 1.0) | {"tanh": 5 / 3, "relu": 2**0.5, "selu": 0.75}
 
@@ -41,18 +42,32 @@ def manual_seed(seed: int) -> None:
     seed_generator(integer("seed", seed, 0, 2**64, ArgumentError))
 
 
-def adopted(values: Array) -> Parameter:
+def _adopted(values: Array) -> Parameter:
     """A parameter that takes over a fresh f32 array, where `Parameter(values)` would copy it."""
     replace({(parameter := Parameter(())): values})
     return parameter
 
 
+def drawn(shape: Shape, draw: Callable[[np.random.Generator, Shape], Array]) -> Parameter:
+    """A parameter of random f32 values. A large one is drawn at its first use, which a checkpoint forestalls."""
+    shape = MemoryDesc(shape).shape
+    if math.prod(shape) < _FEWEST_DEFERRED:
+        return _adopted(draw(generator(), shape))
+    seed, parameter = generator().integers(2**63), Parameter(())
+    parameter.state = Deferred(shape, lambda: draw(np.random.default_rng(seed), shape))
+    return parameter
+
+
 def new_uniform(shape: Shape, fan_in: float) -> Parameter:
     """PyTorch's default for weights and biases: uniform within `1 / sqrt(fan_in)` of zero."""
-    values = generator().random(MemoryDesc(shape).shape, np.float32)
-    values -= 0.5
-    values *= 2 / math.sqrt(fan_in) if fan_in else 0
-    return adopted(values)
+
+    def draw(rng: np.random.Generator, shape: Shape) -> Array:
+        values = rng.random(shape, np.float32)
+        values -= 0.5
+        values *= 2 / math.sqrt(fan_in) if fan_in else 0
+        return values
+
+    return drawn(shape, draw)
 
 
 def _filled(tensor: Target, make: Callable[[Shape], Any]) -> Target:

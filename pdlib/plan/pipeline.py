@@ -45,8 +45,8 @@ def quantised(roots: Sequence[Value], schemes: Schemes, fuse: bool = False) -> l
 def for_inference(outputs: Sequence[Value], fuse: bool = True) -> list[Value]:
     """The graph of a traced function, ready to be lowered."""
     roots, schemes = simplified(outputs), active().ranges
-    if fuse:
-        roots = simplified(recognised(roots))
+    if fuse and (plainer := recognised(roots)) != roots:
+        roots = simplified(plainer)
     return to_bf16(quantised(spare_angles(roots), schemes, fuse), schemes)
 
 

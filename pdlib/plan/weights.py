@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pdlib.cpu.memory import Memory
 from pdlib.cpu.runtime.heap import release_free_memory
+from pdlib.cpu.runtime.pages import pieces
 from pdlib.desc.array_ops.views import Reshape, Transpose
 from pdlib.desc.checks import Shape
 from pdlib.desc.dtypes import Array
@@ -18,7 +20,7 @@ from pdlib.graph.constants import Source, States, Stored, current_states, evalua
 from pdlib.graph.passes.fold import Folded
 
 _WORTH_FREEING = 2**16  # bytes
-_WORTH_TRIMMING = 2**24
+_WORTH_TRIMMING = 2**23
 
 _packed: weakref.WeakValueDictionary[tuple[int, MemoryDesc | None], Packed] = weakref.WeakValueDictionary()
 
@@ -59,21 +61,22 @@ class Packed(_Follower):
         """The one form of `source` in `md`."""
         return _packed.get((id(source), md)) or _packed.setdefault((id(source), md), Packed(source, md))
 
-    def data(self, states: States) -> Array:
-        """The bytes, for the given states of its leaves."""
+    def data(self, states: States, room: Array | None = None) -> Array:
+        """The bytes, for the given states of its leaves. If they have to be packed, that may happen in `room`."""
         if self.md is None and isinstance(self.source, Stored):
             return states[self.source].array
-        data: Array = self.get(states, self._pack)
+        data: Array = self.get(states, partial(self._pack, room))
         return data
 
-    def _pack(self, states: States) -> Array:
+    def _pack(self, room: Array | None, states: States) -> Array:
         values = evaluate(self.source, states)
         if self.md is None:
             return np.asarray(values, order="C")
         memory = Memory.from_array(np.asarray(values, self.md.dtype).reshape(self.md.shape))
         if memory.md == self.md:
             return memory._data
-        packed = memory.reorder(self.md)
+        packed = Memory._for_output(self.md) if room is None else Memory._wrap(self.md, room)
+        memory._copy_to(packed)
         if packed.nbytes >= _WORTH_FREEING and (undo := _inverse(self.source, states)):
             states[self.stored[0]].keep_only(lambda: undo(np.asarray(packed)))
         return packed._data
@@ -107,11 +110,14 @@ class Constants(_Follower):
         return arrays
 
     def _gather(self, states: States) -> Arrays:
-        fresh = sum(form.md.nbytes for form in self._packed if form.md and form.held is None)
-        arrays = Arrays([form.data(states) for form in self._packed])
-        if fresh >= _WORTH_TRIMMING:
-            release_free_memory()  # the plain weights leave holes in the heap
-        return arrays
+        fresh = {form: form.md.nbytes for form in self._packed if form.md and form.held is None}
+        rooms, items, freed = dict(zip(fresh, pieces(list(fresh.values())), strict=True)), [], 0
+        for form in self._packed:
+            items.append(form.data(states, rooms.pop(form, None)))
+            if (freed := freed + fresh.get(form, 0)) >= _WORTH_TRIMMING:
+                release_free_memory()  # the plain weights leave holes in the heap
+                freed = 0
+        return Arrays(items)
 
 
 class Arrays:

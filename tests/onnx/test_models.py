@@ -97,6 +97,6 @@ def test_a_piper_voice_speaks():
 
 def test_the_example_finds_the_likest_sentence():
     pytest.importorskip("tokenizers")
-    same, alike, unlike = (float(line.split()[0]) for line in run_example("10_run_onnx").splitlines())
+    same, alike, unlike = (float(line.split()[0]) for line in run_example("12_run_onnx").splitlines())
     assert same == 1
     assert alike > 0.5 > 0.2 > unlike

@@ -6,12 +6,17 @@ from pdlib.cpu.codegen.memory import Pointer
 from pdlib.cpu.codegen.values import Value
 
 
-def walk(start: Pointer, step: Value, count: int) -> Iterator[Pointer]:
-    """`count` addresses that take one addition each, and whose relation is hidden from LLVM.
+def unrelated(place: Pointer) -> Pointer:
+    """The same address, with its origin hidden from LLVM.
 
-    Otherwise it rebuilds them in the loops inside, or gives each its own variable in the loops around.
+    Otherwise it rebuilds the address in the loops inside, or gives it a variable in the loops around, slowly.
     """
+    return Pointer(place.kind, place.address.like(f"freeze {place.address.typed}"))
+
+
+def walk(start: Pointer, step: Value, count: int) -> Iterator[Pointer]:
+    """`count` unrelated addresses that take one addition each."""
     for _ in range(count):
-        start = Pointer(start.kind, start.address.like(f"freeze {start.address.typed}"))
+        start = unrelated(start)
         yield start
         start += step

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Protocol
 
 from pdlib.desc.dtypes import Array
@@ -17,6 +18,12 @@ class Apply(Protocol):
     def __call__(self, op: "ArrayOp", *inputs: Any, shape: Any = None) -> Any: ...
 
 
+@lru_cache(maxsize=256)
+def _only_pass(*names: str) -> Mapping[str, Pass]:
+    reads, writes = ([name for name in names if name.startswith("dst") == is_dst] for is_dst in (0, 1))
+    return {"": Pass("", " ".join(reads), " ".join(writes))}
+
+
 class ArrayOp(Op):
     """A kind that oneDNN lacks. Its tensors lie in any plain layout; those named `dst...` are the outputs."""
 
@@ -24,8 +31,7 @@ class ArrayOp(Op):
 
     @property
     def passes(self) -> Mapping[str, Pass]:
-        reads, writes = ([name for name in self.tensors if name.startswith("dst") == is_dst] for is_dst in (0, 1))
-        return {"": Pass("", " ".join(reads), " ".join(writes))}
+        return _only_pass(*self.tensors)
 
     def check(self, mds: Descs, prop_kind: str) -> None:
         """The functions that build graphs settle the types."""

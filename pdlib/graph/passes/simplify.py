@@ -7,12 +7,14 @@ from pdlib.desc.array_ops.views import Detach, Reshape, Transpose
 from pdlib.graph import ops
 from pdlib.graph.node import Node, size_fields, with_sizes
 from pdlib.graph.rewriter import Replacement, Rule, Uses
-from pdlib.graph.sizes import same, settled
+from pdlib.graph.sizes import is_settled, same, settled
 
 
 def settle_sizes(node: Node, uses: Uses) -> Replacement:
     """Take the symbols that the trace went on to replace out of an op's fields."""
-    return node.but(op=with_sizes(node.op, settled)).outputs if size_fields(node.op) else None
+    if all(is_settled(getattr(node.op, name)) for name in size_fields(node.op)):
+        return None
+    return node.but(op=with_sizes(node.op, settled)).outputs
 
 
 def merge_views(node: Node, uses: Uses) -> Replacement:

@@ -11,6 +11,7 @@ from functools import cache, partial
 from pdlib.cpu.codegen.control import as_long_as, loop, when
 from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.target import target
+from pdlib.cpu.codegen.unrolling import unrelated
 from pdlib.cpu.codegen.values import Value, minimum, transposed, vector
 from pdlib.cpu.generated.attention.arguments import rounded_up
 from pdlib.cpu.generated.attention.rows import Rows, clamped_rows, load_columns, prefetch_rows
@@ -34,7 +35,7 @@ def turn(rows: Rows, count: Value, width: int, turned: Pointer, factor: Value | 
     with loop(0, count, lanes) as query:
         starts = clamped_rows(rows.after(query), count - query, lanes)
         with loop(0, width, lanes) as column:
-            place = turned + (column * QUERY_BLOCK + query)
+            place = unrelated(turned + (column * QUERY_BLOCK + query))
             for number, values in enumerate(transposed([load_columns(start, column, width) for start in starts])):
                 place.store(number * QUERY_BLOCK, values if factor is None else values * factor)
 
@@ -76,7 +77,7 @@ def dot_products(
             lambda row, k: starts[row][k],
             lambda k: [(turned + first_query + k * QUERY_BLOCK).load(j * lanes) for j in range(vectors)],
         )
-        place = scores + (first_key * QUERY_BLOCK + first_query)
+        place = unrelated(scores + (first_key * QUERY_BLOCK + first_query))
         for row, values in enumerate(sums):
             for j, value in enumerate(values):
                 place.store(row * QUERY_BLOCK + j * lanes, value)
@@ -142,7 +143,7 @@ def add_weighted_rows(
             lambda row, k: weight(first + row, k),
             lambda k: [(panel + k * step).load(offset) for offset in offsets] if panel else read(k, column),
         )
-        place = sums + (first * stride + column)
+        place = unrelated(sums + (first * stride + column))
         for row, values in enumerate(products):
             with when(first + row < count) if row and height == heights[-1] else nullcontext():
                 for offset, value in zip(offsets, values, strict=True):

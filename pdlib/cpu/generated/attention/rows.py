@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.memory import Pointer, first_lanes
 from pdlib.cpu.codegen.target import target
+from pdlib.cpu.codegen.unrolling import unrelated
 from pdlib.cpu.codegen.values import Operand, Value, select
 from pdlib.cpu.runtime.program import ALIGNMENT
 
@@ -68,7 +69,7 @@ def clamped_rows(rows: Rows, count: Value, wanted: int) -> list[Pointer]:
     starts = [rows.start]
     for number in range(1, wanted):
         starts.append(starts[-1] + select(count > number, rows.stride, 0))
-    return starts
+    return [unrelated(start) for start in starts]
 
 
 def prefetch_rows(rows: Rows, count: int, width: int, level: int = 1) -> None:
