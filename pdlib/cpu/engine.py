@@ -1,6 +1,7 @@
 """The CPU engine: walks the implementation list."""
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from pdlib.cpu.arguments import Slot
@@ -41,7 +42,7 @@ class CpuEngine:
 
 def fastest(request: Request) -> Kernel:
     """The kernel for a step of a plan: as `CpuEngine.choose`, but entries that lead in plans are asked first."""
-    return _first(request, sorted(IMPLEMENTATIONS, key=lambda entry: not entry.leads_in_plans))
+    return _first(request, sorted(IMPLEMENTATIONS, key=attrgetter("leads_in_plans"), reverse=True))
 
 
 def _first(request: Request, entries: Iterable[Implementation]) -> Kernel:
@@ -59,17 +60,19 @@ def _first(request: Request, entries: Iterable[Implementation]) -> Kernel:
 
 def _offers(request: Request, entries: Iterable[Implementation], reasons: list[str]) -> Iterator[Iterator[Kernel]]:
     """For each implementation of the request's kind, its kernels. Those that decline add to `reasons`."""
-    features = request.features
+    kind, data_type, features = request.kind, request.data_type, request.features
     for entry in tuple(entries):
-        if entry.kinds is None or request.kind in entry.kinds:
-            yield _offer(entry, request, features, reasons)
+        if entry.kinds is None or kind in entry.kinds:
+            yield _offer(entry, request, data_type, features, reasons)
 
 
-def _offer(entry: Implementation, request: Request, features: Features, reasons: list[str]) -> Iterator[Kernel]:
+def _offer(
+    entry: Implementation, request: Request, data_type: str, features: Features, reasons: list[str]
+) -> Iterator[Kernel]:
     try:
         if request.prop_kind not in entry.prop_kinds:
             raise UnimplementedError(f"it covers only {', '.join(entry.prop_kinds)}")
-        if request.data_type not in entry.dtypes:
+        if data_type not in entry.dtypes:
             raise UnimplementedError(f"it covers only {', '.join(entry.dtypes)}")
         if request.epilogue and not entry.takes_epilogue:
             raise UnimplementedError("it takes no epilogue")
@@ -80,7 +83,8 @@ def _offer(entry: Implementation, request: Request, features: Features, reasons:
             raise ArgumentError(f"offer: expected {entry.name} to return a kernel or to decline, got {offered!r}")
         for kernel in [offered] if isinstance(offered, Kernel) else offered:
             for name, asked in request.mds.items():
-                md = kernel.mds.get(name)
+                if (md := kernel.mds.get(name)) is asked and not asked.is_any:
+                    continue
                 if md is None or md.is_any or (md.shape, md.dtype) != (asked.shape, asked.dtype):
                     raise LayoutError(f"{name}: expected {entry.name} to resolve {asked!r}, got {md!r}")
                 if not asked.is_any and asked != md and _is_plain_copy(request):

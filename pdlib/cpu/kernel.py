@@ -116,10 +116,9 @@ def with_pinned_layouts(kernel: Kernel, request: Request) -> Kernel:
     """`kernel`, between reorders where it wants another layout than `request` pins."""
     pinned = {name: md for name, md in request.mds.items() if not md.is_any}
     moved = [name for name, md in pinned.items() if md != kernel.mds[name]]
-    writes = request.writes
-    reads = {*request.reads, *(["dst"] if request.attr.has_sum else [])}
 
     def emit(program: Program, at: Places) -> None:
+        writes, reads = request.writes, {*request.reads, *(["dst"] if request.attr.has_sum else [])}
         inner = {**at, **{name: program.scratch(kernel.mds[name].nbytes) for name in moved}}
         for name in moved:
             if name in reads:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import lru_cache
 from operator import mul
 from typing import NamedTuple
 
@@ -17,8 +16,6 @@ from pdlib.desc.op import Op
 from pdlib.desc.request import Request
 from pdlib.desc.tags import Tag
 
-_strided = lru_cache(maxsize=1024)(MemoryDesc.from_layout)  # the views of weights recur at every shape
-
 
 class Placed(NamedTuple):
     """A tensor in a recipe. Its `home` is an argument's name, the number of a temporary, or a constant's place."""
@@ -29,7 +26,7 @@ class Placed(NamedTuple):
 
     def part(self, start: int, shape: Shape, strides: Shape | None = None) -> Placed:
         """The tensor that begins `start` elements further on. Without `strides` it is dense, in C order."""
-        md = _strided(shape, self.md.data_type, strides)
+        md = MemoryDesc.from_layout(shape, self.md.data_type, strides)
         return Placed(md if strides else md.plain(), self.home, self.offset + start * ITEMSIZES[md.data_type])
 
     def view(self, *shape: int) -> Placed:

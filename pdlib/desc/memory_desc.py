@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -80,6 +81,7 @@ class MemoryDesc:
         self.__attrs_init__(shape, data_type, placement, nbytes, padded, strides, blocks, opaque, letters)
 
     @classmethod
+    @lru_cache(maxsize=512)  # the steps of a plan share most of their layouts
     def from_layout(
         cls,
         shape: Shape,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -99,6 +100,6 @@ class Instance:
             arrays.append(result := _empty(shape, dtype))
             self._run(arrays, constants)
             return result
-        outputs = [_empty(shape, dtype) for shape, dtype in self.output_types]
+        outputs = list(starmap(_empty, self.output_types))
         self._run(arrays + outputs, constants)
         return self.template.build_result(outputs)

@@ -10,6 +10,7 @@ import numpy as np
 from attrs import field, frozen
 
 from pdlib.cpu.caches import CLEARERS
+from pdlib.cpu.runtime.heap import keep_freed_arrays
 from pdlib.cpu.runtime.program import allocate
 from pdlib.cpu.runtime.threads import get_num_threads, using_threads
 from pdlib.desc.dtypes import Array
@@ -45,6 +46,7 @@ class TrainingTemplate:
         self.recording, trace = recording, recording.trace
         if trace.ranges:
             raise ArgumentError("vjp: expected an f32 model, got a quantised one, which has no gradients")
+        keep_freed_arrays()
         self._changing, results = {*parameters.values(), *trace.updates}, [*recording.outputs, *trace.updates.values()]
         with tracing(trace):
             self.seeds = [ops.new_input(value.shape) for value in recording.outputs]

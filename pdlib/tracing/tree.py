@@ -1,6 +1,7 @@
 """Arguments and results as nested tuples, lists and dicts around arrays."""
 
 from collections.abc import Callable, Hashable, Iterator
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,15 @@ def signature(value: Any, arrays: list[Array], name: str = "input") -> Hashable:
             arrays.append(value)
             return value.shape  # type: ignore[no-any-return]
     elif kind is tuple:
-        return (TUPLE, *[signature(item, arrays, name) for item in value])
+        parts: list[Hashable] = [TUPLE]
+        for item in value:  # a comprehension would cost every call a tenth of a microsecond, for its closure
+            parts.append(signature(item, arrays, name))
+        return tuple(parts)
     elif kind is dict:
-        return (DICT, *[(key, signature(item, arrays, key)) for key, item in value.items()])
+        parts = [DICT]
+        for key, item in value.items():
+            parts.append((key, signature(item, arrays, key)))
+        return tuple(parts)
     elif kind in _SETTINGS:
         return SETTING, kind.__name__, value, value == 0 and str(value)  # 0.0 equals -0.0
     elif isinstance(value, np.generic):
@@ -43,7 +50,8 @@ def call_signature(arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple
     arrays: list[Array] = []
     if not arguments or type(arguments[0]) is not np.ndarray:
         arguments = _with_leading_array(arguments)
-    return signature((arguments, dict(sorted(options.items())) if options else options), arrays), arrays
+    positional = signature(arguments, arrays)
+    return (TUPLE, positional, signature(dict(sorted(options.items())), arrays) if options else (DICT,)), arrays
 
 
 def without_sizes(form: Any, keeps_types: bool = True) -> Hashable:
@@ -104,7 +112,9 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 def builder(template: Any) -> Callable[[list[Array]], Any]:
     """A function that puts arrays into the shape of `template`, whose leaves are their positions."""
     if type(template) is int:
-        return lambda arrays: arrays[template]
+        return itemgetter(template)
+    if type(template) is tuple and len(template) > 1 and all(type(item) is int for item in template):
+        return itemgetter(*template)
     if type(template) is tuple:
         parts = [builder(item) for item in template]
         return lambda arrays: tuple([part(arrays) for part in parts])

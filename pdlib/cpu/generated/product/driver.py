@@ -12,7 +12,7 @@ from pdlib.cpu.generated.product.finish import BATCH_AXES
 from pdlib.cpu.generated.product.multiply import Call
 from pdlib.cpu.generated.product.panels import tile_height, widest_panel
 
-STREAMING_DISTANCE = 1024  # the bytes by which a lone tile prefetches ahead of its own reading
+STREAMING_DISTANCE = 4096  # the bytes by which a lone tile prefetches ahead of its own reading
 
 
 class Layout(NamedTuple, Generic[Number]):

@@ -97,7 +97,7 @@ def _panel_sums(
 
     def add_step(k: Value, chain: int) -> None:
         for line in ahead:
-            line.prefetch(k * tile.pace, level=1 if len(rows) < LOWEST_SHARING_TILE else 2)
+            line.prefetch(k * tile.pace, level=2)
         columns = [(tile.right + k * right_step).load(column * lanes) for column in range(vectors)]
         if arithmetic == "f32":
             columns = [converted(column, right_type, "f32") for column in columns]
