@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pdlib.cffi_build.environment import seen_by_c
 
 # Turns of libgomp's loop before an idle thread sleeps. Its own 300,000 keep other work off the cores for milliseconds.
-SPIN_COUNT = 10_000
+SPIN_COUNT = 2_000
 
 _USERS_SETTINGS = ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")
 _IN_EVERY_RUNTIME = "omp_get_max_threads"

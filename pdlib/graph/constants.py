@@ -25,13 +25,14 @@ if hasattr(os, "register_at_fork"):
 class State:
     """The values of a stored array from one replacement to the next."""
 
-    __slots__ = ("_array", "_lent", "_read_back", "dtype", "shape")
+    __slots__ = ("_array", "_fits_bf16", "_lent", "_read_back", "dtype", "shape")
 
     def __init__(self, array: Array) -> None:
         self.shape: Shape = array.shape
         self.dtype, self._lent = array.dtype, weakref.ref(array)
         self._array: Array | None = _read_only(array)
         self._read_back: Callable[[], Array] | None = None
+        self._fits_bf16: bool | None = None
 
     @property
     def array(self) -> Array:
@@ -41,6 +42,13 @@ class State:
             array = _read_only(np.array(self._read_back(), order="C"))
             self._lent = weakref.ref(array)
         return array
+
+    @property
+    def fits_bf16(self) -> bool:
+        """See `fits_bf16`. It is worked out once."""
+        if self._fits_bf16 is None:
+            self._fits_bf16 = fits_bf16(self.array)
+        return self._fits_bf16
 
     def keep_only(self, read_back: Callable[[], Array]) -> None:
         """Let go of the plain values, which `read_back` can make again from a packed copy."""
@@ -60,12 +68,20 @@ class Deferred(State):
 
     @property
     def array(self) -> Array:
-        if self._make:
+        if self._make is not None:
             with replacing:
-                if self._make:
-                    State.__init__(self, self._make())
+                if make := self._make:
+                    State.__init__(self, make())
                     self._make = None
         return super().array
+
+
+def fits_bf16(values: Array) -> bool:
+    """Whether `values` are f32 whose lower sixteen bits are all zero. Most arrays fail in their first few."""
+    if values.dtype != np.float32:
+        return False
+    bits = values.view(np.uint32)
+    return not any(np.bitwise_or.reduce(part, None) & 0xFFFF for part in (bits.flat[:64], bits))
 
 
 def _read_only(array: Array) -> Array:

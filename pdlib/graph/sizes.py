@@ -37,7 +37,8 @@ class Symbols:
 
     def size(self, polynomial: Polynomial) -> int:
         """An int, or a `Symbolic` that acts as one."""
-        if (size := self._sizes.get(polynomial)) is None:
+        size: Any = self._sizes.get(polynomial)
+        if size is None:
             is_number = not polynomial or not polynomial[0][0]
             size = value_of(polynomial, self.hints) if is_number else Symbolic(polynomial, self)
             self._sizes[polynomial] = size

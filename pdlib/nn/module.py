@@ -14,6 +14,7 @@ import numpy as np
 from pdlib.cpu.runtime.threads import get_num_threads
 from pdlib.desc.checks import flag, one_of
 from pdlib.errors import ArgumentError, Error, UnimplementedError
+from pdlib.graph.passes.lossless import Outdated
 from pdlib.graph.trace import PRECISIONS, Ranges, Trace, current
 from pdlib.nn.holder import Holder
 from pdlib.nn.stored_formats import current_module_state
@@ -71,7 +72,11 @@ class Module(Holder):
             form = key[0] if key[0][:1] == (TUPLE,) else call_signature(arguments, options)[0]
             entry = self._pdlib_plans.find(key, form, arrays, inference_tracer(self))
         entry.last_use = tick()
-        return entry.run(arrays)
+        try:
+            return entry.run(arrays)
+        except Outdated:
+            self._pdlib_plans.clear()
+        return Module.__call__(self, *arguments, **options)
 
     def vjp(self, *arguments: Any, **options: Any) -> tuple[Any, Backward]:
         """The training pass, with batch statistics and dropout. Returns the result and the `backward` for it.

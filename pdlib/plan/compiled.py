@@ -11,12 +11,15 @@ from pdlib.desc.checks import flag, integer, one_of
 from pdlib.desc.dtypes import DTYPES, Array
 from pdlib.desc.table import Table
 from pdlib.errors import ArgumentError, DTypeError, LayoutError, ShapeError
+from pdlib.graph.passes.lossless import Outdated
 from pdlib.graph.printer import equations
 from pdlib.graph.trace import PRECISIONS, Trace
+from pdlib.plan.executable import Executable
 from pdlib.plan.report import Profile, Step, explanation, steps_of
 from pdlib.plan.schedule import Sizes
 from pdlib.plan.template import Template
 from pdlib.plan.tuning import timing_tuner
+from pdlib.plan.weights import Arrays
 from pdlib.tracing.arrays import converted
 from pdlib.tracing.recording import record
 from pdlib.tracing.tree import call_signature, describe, expect_shape, mirrored, without_sizes
@@ -26,38 +29,55 @@ class Plan:
     """A function compiled for one set of input shapes. Safe to call from many threads. See `pdlib.compile`."""
 
     def __init__(self, function: Callable[..., Any], form: Hashable, trace: Trace, fuse: bool, tune: bool) -> None:
-        self._form, self._template = form, Template(record(function, form, trace), fuse)
-        with timing_tuner(len(self._template.schedule.tasks)) if tune else nullcontext() as tuner:
-            self._instance = self._template.instance(Sizes([]), tuner)
-        self._executable = self._instance.executable
-        self._input_types = [(value.shape, DTYPES[value.data_type]) for value in self._template.recording.inputs]
-        self._executable.constants.arrays()
+        self._form, self._recording, self._fuse, self._tune = form, record(function, form, trace), fuse, tune
+        self._input_types = [(value.shape, DTYPES[value.data_type]) for value in self._recording.inputs]
+        self._plan()
+        self._current()
+
+    def _plan(self) -> None:
+        template = Template(self._recording, self._fuse)
+        with timing_tuner(len(template.schedule.tasks)) if self._tune else nullcontext() as tuner:
+            self._instance = template.instance(Sizes([]), tuner)
+
+    def _current(self) -> tuple[Executable, Arrays]:
+        """The program and its constants. It is planned again if the weights have changed too much for it."""
+        while True:
+            executable = self._instance.executable
+            try:
+                return executable, executable.constants.arrays()
+            except Outdated:
+                self._plan()
 
     @property
     def steps(self) -> tuple[Step, ...]:
         """The steps in the order they run, each with its `pd`."""
-        return steps_of(self._executable)
+        return steps_of(self._current()[0])
 
     @property
     def graph(self) -> str:
         """The optimised graph, as equations."""
-        return equations(self._template.recording.inputs, self._template.roots)
+        return equations(self._recording.inputs, self._instance.template.roots)
 
     def __call__(self, *arguments: Any, out: Any = None, **options: Any) -> Any:
         """Run on arrays of the example's shapes. The results are fresh arrays, or `out`, which mirrors them."""
         arrays = self._arrays(arguments, options)
         if out is None:
-            return self._instance.run(arrays)
-        outputs, targets = self._new_outputs(), dict(mirrored("out", self._template.recording.results, out))
+            try:
+                return self._instance.run(arrays)
+            except Outdated:
+                self._plan()
+            return self(*arguments, **options)
+        outputs, targets = self._new_outputs(), dict(mirrored("out", self._recording.results, out))
         for index, target in targets.items():
             _check_target(target, outputs[index], [other for at, other in targets.items() if at != index])
             if target.flags.carray and not any(np.may_share_memory(target, array) for array in arrays):
                 outputs[index] = target
-        self._executable.run(arrays + outputs, self._executable.constants.arrays())
+        executable, constants = self._current()
+        executable.run(arrays + outputs, constants)
         for index, target in targets.items():
             if outputs[index] is not target:
                 target[...], outputs[index] = outputs[index], target
-        return self._template.build_result(outputs)
+        return self._instance.template.build_result(outputs)
 
     def explain(self) -> str:
         """A table of the steps: kernels, layouts, fusions and reorders, with reasons."""
@@ -69,16 +89,15 @@ class Plan:
             self._arrays(arguments, options) if arguments or options else [np.ones(*at) for at in self._input_types]
         )
         arrays += self._new_outputs()
-        constants = self._executable.constants.arrays()
-        self._executable.run(arrays, constants)  # raises what bad arguments raise
+        executable, constants = self._current()
+        executable.run(arrays, constants)  # raises what bad arguments raise
         times = [
-            self._executable.seconds(arrays, constants)
-            for _ in range(integer("repeat", repeat, 1, error=ArgumentError))
+            executable.seconds(arrays, constants) for _ in range(integer("repeat", repeat, 1, error=ArgumentError))
         ]
-        return Profile(self.steps, np.median(times, axis=0).tolist())
+        return Profile(steps_of(executable), np.median(times, axis=0).tolist())
 
     def _explanation(self) -> Table:
-        return explanation(self.steps, self._executable.arena_nbytes)
+        return explanation(self.steps, self._instance.executable.arena_nbytes)
 
     def _new_outputs(self) -> list[Array]:
         return [np.empty(shape, dtype) for shape, dtype in self._instance.output_types]

@@ -11,6 +11,7 @@ from pdlib.graph.passes.expressions import fuse_expressions
 from pdlib.graph.passes.fold import fold_constants
 from pdlib.graph.passes.gradients import gradients
 from pdlib.graph.passes.int8 import to_int8
+from pdlib.graph.passes.lossless import halved
 from pdlib.graph.passes.products import add_as_bias, fold_batch_norm, fuse_epilogues
 from pdlib.graph.passes.schemes import Schemes
 from pdlib.graph.passes.simplify import common_subexpressions, drop_copies, merge_views, settle_sizes
@@ -47,7 +48,9 @@ def for_inference(outputs: Sequence[Value], fuse: bool = True) -> list[Value]:
     roots, schemes = simplified(outputs), active().ranges
     if fuse and (plainer := recognised(roots)) != roots:
         roots = simplified(plainer)
-    return to_bf16(quantised(spare_angles(roots), schemes, fuse), schemes)
+    roots = to_bf16(quantised(spare_angles(roots), schemes, fuse), schemes)
+    # A user's implementation of a product would be passed over.
+    return halved(roots) if fuse and not registered_kinds() else roots
 
 
 def for_training(

@@ -18,6 +18,7 @@ from pdlib.desc.dtypes import Array
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.graph.constants import Source, States, Stored, current_states, evaluate, leaves, replacing
 from pdlib.graph.passes.fold import Folded
+from pdlib.graph.passes.lossless import Halved
 
 _WORTH_FREEING = 2**16  # bytes
 _WORTH_TRIMMING = 2**23
@@ -71,27 +72,39 @@ class Packed(_Follower):
     def _pack(self, room: Array | None, states: States) -> Array:
         values = evaluate(self.source, states)
         if self.md is None:
-            return np.asarray(values, order="C")
+            data = np.asarray(values, order="C")
+            if _is_halved(self.source):
+                self._replace_plain(states, lambda: data)
+            return data
         memory = Memory.from_array(np.asarray(values, self.md.dtype).reshape(self.md.shape))
         if memory.md == self.md:
             return memory._data
         packed = Memory._for_output(self.md) if room is None else Memory._wrap(self.md, room)
         memory._copy_to(packed)
-        if packed.nbytes >= _WORTH_FREEING and (undo := _inverse(self.source, states)):
-            states[self.stored[0]].keep_only(lambda: undo(np.asarray(packed)))
+        if packed.nbytes >= _WORTH_FREEING:
+            self._replace_plain(states, lambda: np.asarray(packed))
         return packed._data
+
+    def _replace_plain(self, states: States, read: Callable[[], Array]) -> None:
+        if undo := _inverse(self.source, states):
+            states[self.stored[0]].keep_only(lambda: undo(read()))
+
+
+def _is_halved(source: Source) -> bool:
+    return not isinstance(source, Stored) and isinstance(source.function, Halved)
 
 
 def _inverse(source: Source, states: States) -> Callable[[Array], Array] | None:
-    """For a source that only rearranges one stored array, the function that gives that array back."""
+    """For a source that loses nothing of one stored array, the function that gives that array back."""
     if isinstance(source, Stored):
         shape = states[source].shape
         return lambda values: values.reshape(shape)
     function = source.function
-    if not isinstance(function, Folded) or not isinstance(function.op, Reshape | Transpose):
+    is_view = isinstance(function, Folded) and isinstance(function.op, Reshape | Transpose)
+    if not (is_view or _is_halved(source)) or (further := _inverse(source.sources[0], states)) is None:
         return None
-    if (further := _inverse(source.sources[0], states)) is None:
-        return None
+    if not isinstance(function, Folded):
+        return lambda values: further(values.astype(np.float32))
     own: Shape = function.shape
     axes = np.argsort(function.op.axes) if isinstance(function.op, Transpose) else None
     return further if axes is None else lambda values: further(values.reshape(own).transpose(axes))
@@ -111,13 +124,14 @@ class Constants(_Follower):
 
     def _gather(self, states: States) -> Arrays:
         fresh = {form: form.md.nbytes for form in self._packed if form.md and form.held is None}
-        rooms, items, freed = dict(zip(fresh, pieces(list(fresh.values())), strict=True)), [], 0
-        for form in self._packed:
-            items.append(form.data(states, rooms.pop(form, None)))
-            if (freed := freed + fresh.get(form, 0)) >= _WORTH_TRIMMING:
+        rooms, freed = dict(zip(fresh, pieces(list(fresh.values())), strict=True)), 0
+        data = {}
+        for form in sorted(rooms, key=fresh.__getitem__):  # the largest last, when the others have made room
+            data[form] = form.data(states, rooms.pop(form))
+            if (freed := freed + fresh[form]) >= _WORTH_TRIMMING:
                 release_free_memory()  # the plain weights leave holes in the heap
                 freed = 0
-        return Arrays(items)
+        return Arrays([data[form] if form in data else form.data(states) for form in self._packed])
 
 
 class Arrays:

@@ -61,7 +61,7 @@ def tables_to_int8(roots: Sequence[Value], schemes: Schemes) -> list[Value]:
         if key is None or name_of(schemes.get(key)) != WEIGHTS or not isinstance(node.op, Gather):
             return None
         table, matrix = node.inputs["src"], _Matrix(key.state.shape, "s8")
-        source = _without_views(table.source)
+        source = without_views(table.source)
         codes = ops.add(node.op, ops.from_source(derived(matrix, source), table.shape, "s8"), node.inputs["indices"])
         steps = ops.from_source(derived(matrix.steps, source), (*table.shape[:2], 1))
         steps = ops.add(node.op, steps, node.inputs["indices"])
@@ -70,16 +70,16 @@ def tables_to_int8(roots: Sequence[Value], schemes: Schemes) -> list[Value]:
     return rewrite(roots, look_up) if schemes else list(roots)
 
 
-def _without_views(source: Source | None) -> Source:
+def without_views(source: Source | None) -> Source:
     """`source` before any reshapes and pairs of transposes, so that all readers of a table derive the same codes."""
     assert source is not None
     if isinstance(source, Derived) and isinstance(source.function, Folded):
         op, inner = source.function.op, source.sources[0]
         if isinstance(op, Reshape):
-            return _without_views(inner)
+            return without_views(inner)
         before = inner.function.op if isinstance(inner, Derived) and isinstance(inner.function, Folded) else None
         if isinstance(inner, Derived) and op == before == Transpose((1, 0)):
-            return _without_views(inner.sources[0])
+            return without_views(inner.sources[0])
     return source
 
 
@@ -106,31 +106,34 @@ def dense_to_int8(roots: Sequence[Value], schemes: Schemes) -> list[Value]:
 
 def _int8_product(node: Node, scheme: Scheme, tables: Container[Stored]) -> Node:
     (name, smoothing), weights = scheme, node.inputs["weights"]
-    shape, is_shared = weights.shape[:2], _is_shared(node, tables)
-    scales_rows = name == ROWS and target().has_vnni and not is_shared and smoothing.state.shape == shape[1:]
+    shape, shared = weights.shape[:2], is_shared(node, tables)
+    scales_rows = name == ROWS and target().has_vnni and not shared and smoothing.state.shape == shape[1:]
     matrix = _Matrix(shape, "u8" if scales_rows else "s8")
-    sources = _without_views(weights.source), *[smoothing] * scales_rows
+    sources = without_views(weights.source), *[smoothing] * scales_rows
     inputs = {"weights": ops.from_source(derived(matrix, *sources), shape, matrix.data_type)}
     inputs |= {"smoothing": ops.stored(smoothing)} if scales_rows else {}
     note = "int8 with a scale for each row" if scales_rows else "int8 weights, f32 arithmetic"
-    op = NarrowProduct("int8" if scales_rows else "f32", is_shared)
-    return _replaced(node, op, inputs, note, derived(matrix.steps, *sources))
+    op = NarrowProduct("int8" if scales_rows else "f32", shared)
+    return as_narrow_product(node, op, inputs, note, derived(matrix.steps, *sources))
 
 
 def bf16_product(node: Node, tables: Container[Stored]) -> Node:
     """The dense `node` with bf16 weights."""
-    weights, is_shared = node.inputs["weights"], _is_shared(node, tables)
-    source = derived(_Matrix(weights.shape[:2], "bf16"), _without_views(weights.source))
-    op, note = NarrowProduct("f32" if is_shared else "bf16", is_shared), "bf16" + " weights, f32 arithmetic" * is_shared
-    return _replaced(node, op, {"weights": ops.from_source(source, weights.shape[:2], "bf16")}, note)
+    weights, shared = node.inputs["weights"], is_shared(node, tables)
+    source = derived(_Matrix(weights.shape[:2], "bf16"), without_views(weights.source))
+    op, note = NarrowProduct("f32" if shared else "bf16", shared), "bf16" + " weights, f32 arithmetic" * shared
+    return as_narrow_product(node, op, {"weights": ops.from_source(source, weights.shape[:2], "bf16")}, note)
 
 
-def _is_shared(node: Node, tables: Container[Stored]) -> bool:
+def is_shared(node: Node, tables: Container[Stored]) -> bool:
+    """Whether the weights of `node` are made from one of `tables`."""
     source = node.inputs["weights"].source
     return source is not None and any(leaf in tables for leaf in leaves(source))
 
 
-def _replaced(node: Node, op: NarrowProduct, inputs: dict[str, Value], note: str, steps: Source | None = None) -> Node:
+def as_narrow_product(
+    node: Node, op: NarrowProduct, inputs: dict[str, Value], note: str, steps: Source | None = None
+) -> Node:
     """`node` as `op`. The weights' steps and the bias go at the head of its epilogue."""
     epilogue = node.epilogue or Epilogue(terms.source(0))
     operands, result = {name: node.inputs[name] for name in epilogue.operands}, terms.source(0)

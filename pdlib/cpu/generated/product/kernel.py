@@ -34,6 +34,8 @@ MOST_DOT_ROWS = 18  # more rows repay the transposing of a panel
 DEPTH_FOR_A_DOT_ROW = 16  # and so do shallower ones
 LARGEST_UNCOPIED_RIGHT = 8 * 1024  # f32; so small a matrix stays in L1 whatever its stride
 
+MOST_WIDENING_ROWS = 48  # more rows repay a widened copy of a narrow panel
+
 # For f32 operands that may be rounded to bf16.
 SHORTEST_ROUNDED_SIDE = 32
 ADJACENT_ROWS_STEP = -(-MOST_BLOCK_ROWS // LINE) * LINE | LINE  # along depth, in a copy whose rows lie side by side
@@ -100,7 +102,8 @@ def _repays_rounding(problem: Problem, rows: int, row_step: int) -> bool:
 def _reading(problem: Problem, rows: int, arithmetic: str) -> Reading:
     right, depth, columns = problem.right, problem.depth, problem.columns
     if right.packed_panel:
-        return "packed"
+        is_widened_once = arithmetic == "f32" and right.data_type != "f32" and rows > MOST_WIDENING_ROWS
+        return "copied" if is_widened_once else "packed"
     if arithmetic == "bf16":
         return "transposed" if right.column_step > 1 else "copied"
     has_dots = right.depth_step == problem.left.inner == 1
@@ -179,7 +182,8 @@ def _row_copier(problem: Problem, arithmetic: str, layout: Layout[int], row_step
 
 def _panel_copier(right: Right, reading: Reading, arithmetic: str) -> Routine | None:
     if reading == "copied":
-        return Routine(compiled(copy_panel if arithmetic == "f32" else rounding.panel_to_bf16), (right.depth_step,))
+        code = compiled(copy_panel, right.data_type) if arithmetic == "f32" else compiled(rounding.panel_to_bf16)
+        return Routine(code, (right.depth_step,))
     if reading != "transposed":
         return None
     if arithmetic == "f32":

@@ -10,13 +10,15 @@ from pdlib.cpu.generated.product.panels import widest_panel
 from pdlib.cpu.generated.tiles import in_fewest_vectors
 
 
-def copy_panel(call: Launch) -> None:
+def copy_panel(call: Launch, data_type: str) -> None:
     """From a matrix whose columns are adjacent."""
     depth_step = bound_arguments(call).integer()
-    source, panel, (depth, columns) = call.pointer(), call.pointer(), call.integers(2)
+    source, panel, (depth, columns) = call.pointer(stored_kind(data_type)), call.pointer(), call.integers(2)
     with loop(0, depth) as k:
         for column, mask in in_vectors(0, columns):
-            panel.store(k * widest_panel() + column, source.load(k * depth_step + column, mask))
+            panel.store(
+                k * widest_panel() + column, converted(source.load(k * depth_step + column, mask), data_type, "f32")
+            )
 
 
 def transpose_panel(call: Launch, data_type: str) -> None:
