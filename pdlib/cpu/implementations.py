@@ -7,6 +7,7 @@ from typing import Self
 
 from attrs import frozen
 
+from pdlib.cpu.adapters.dilation import phases_kernel
 from pdlib.cpu.adapters.empty import empty_kernel
 from pdlib.cpu.adapters.entries import AFTER_ONEDNN, BEFORE_ONEDNN
 from pdlib.cpu.adapters.int8_epilogues import int8_epilogue_kernel
@@ -27,6 +28,7 @@ from pdlib.desc.array_ops.base import ArrayOp
 from pdlib.desc.checks import one_of
 from pdlib.desc.dtypes import NARROW_TYPES, ONEDNN_TYPES
 from pdlib.desc.features import ALL_FEATURES, FEATURES
+from pdlib.desc.op import FORWARD
 from pdlib.desc.primitive_desc import known_kinds
 from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError, UnimplementedError
@@ -52,6 +54,7 @@ IMPLEMENTATIONS = [
     *BEFORE_ONEDNN,
     Implementation("onednn", _onednn_offer, features=ALL_FEATURES - {"depthwise"}),
     _generated("expression", expression_kernel, "expression"),
+    Implementation("phases", phases_kernel, ["convolution"], FORWARD, leads_in_plans=True, takes_epilogue=True),
     _generated("product", product_kernel, "inner_product", "matmul", "convolution", takes_epilogue=True),
     _generated("narrow", product_kernel, "narrow_product", takes_epilogue=True),
     _generated("depthwise", depthwise_kernel, "convolution", takes_epilogue=True),

@@ -22,6 +22,8 @@ class OpaqueLayout(Protocol):
     def nbytes(self) -> int:
         """The size of a buffer in this layout."""
 
+    def __hash__(self) -> int: ...
+
 
 class Choice(Protocol):
     """An implementation's answer to a request."""

@@ -70,7 +70,7 @@ class Deferred(State):
     def array(self) -> Array:
         if self._make is not None:
             with replacing:
-                if make := self._make:
+                if (make := self._make) is not None:
                     State.__init__(self, make())
                     self._make = None
         return super().array

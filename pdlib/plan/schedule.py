@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import cache
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,7 @@ from pdlib.cpu.generated.interpreter import END, FIRST_PLACE, SCRATCH, STOP, ZER
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.errors import ShapeError
 from pdlib.graph.constants import Stored, leaves
+from pdlib.graph.passes.lossless import Outdated
 from pdlib.graph.polynomials import value_of
 from pdlib.graph.sizes import Symbolic
 from pdlib.plan.arena import Arena, shared_arena
@@ -117,6 +119,9 @@ class Schedule:
         arena_nbytes, tape_nbytes, starts[None] = starts[ARENA][-1], starts[TAPE][-1], [0]
         _expect_room(arena_nbytes + tape_nbytes + other_nbytes)
         routines = {task: task.routine(sizes, tuner) for task in self.tasks}
+        constants = self._constants_for(routines)
+        for routine in routines.values():
+            routine.emit()
         # Without a generated kernel, the steps run from Python and LLVM stays unloaded.
         code = interpreter() if any(routine.is_generated for routine in routines.values()) else None
         numbers = [arena_nbytes]
@@ -126,7 +131,6 @@ class Schedule:
         table = self._words.copy()
         table[self._holes] = np.array(numbers, np.int64)[self._fillings]
         extents = np.array([sizes(size) for size in self._extents], np.int64)
-        constants = self._constants_for(routines)
         return Executable(
             self.calls, self.entries, routines, table, code, constants, extents, self._count, arena_nbytes, tape_nbytes
         )
@@ -138,6 +142,9 @@ class Schedule:
             constants = self._constants[key] = Constants(
                 [Packed.of(base.source, md) for base, md in zip(self.held, mds, strict=True)]
             )
+            # Packing may shrink the weights, so the peak is lower before LLVM loads. A call meets the error again.
+            with suppress(Outdated):
+                constants.arrays()
         return constants
 
 

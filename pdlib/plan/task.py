@@ -35,11 +35,17 @@ class Routine:
 
     def __init__(self, request: Request, kernel: Kernel, names: Sequence[str], notes: tuple[str, ...] = ()) -> None:
         self.request, self.kernel, self.notes = request, kernel, notes
-        self._names, self._buffers, self._program = names, [Buffer() for _ in names], Program()
-        self._program.add(kernel, dict(zip(names, map(Ref, self._buffers), strict=True)))
-        self.scratch_nbytes = self._program.scratch_nbytes
-        self.is_generated = any(type(call) is GeneratedCall for call in self._program.calls)
-        self.primitives = sum(type(call) is PrimitiveCall for call in self._program.calls)
+        self._names, self._buffers = names, [Buffer() for _ in names]
+        self._program = Program()
+
+    def emit(self) -> None:
+        """Compile its kernels and make its calls, unless that has been done."""
+        if not self._program.calls:
+            program = Program()
+            program.add(self.kernel, dict(zip(self._names, map(Ref, self._buffers), strict=True)))
+            self.is_generated = any(type(call) is GeneratedCall for call in program.calls)
+            self.primitives = sum(type(call) is PrimitiveCall for call in program.calls)
+            self.scratch_nbytes, self._program = program.scratch_nbytes, program
 
     @cached_property
     def table(self) -> LinkedProgram | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -123,11 +124,11 @@ class Constants(_Follower):
         return arrays
 
     def _gather(self, states: States) -> Arrays:
-        fresh = {form: form.md.nbytes for form in self._packed if form.md and form.held is None}
-        rooms, freed = dict(zip(fresh, pieces(list(fresh.values())), strict=True)), 0
-        data = {}
-        for form in sorted(rooms, key=fresh.__getitem__):  # the largest last, when the others have made room
-            data[form] = form.data(states, rooms.pop(form))
+        sizes = {form: form.md.nbytes for form in self._packed if form.md and form.held is None}
+        fresh = dict(sorted(sizes.items(), key=itemgetter(1)))  # the largest last, when the others have made room
+        data, freed = {}, 0
+        for form, room in zip(fresh, pieces(list(fresh.values())), strict=True):
+            data[form] = form.data(states, room)
             if (freed := freed + fresh[form]) >= _WORTH_TRIMMING:
                 release_free_memory()  # the plain weights leave holes in the heap
                 freed = 0

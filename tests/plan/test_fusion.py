@@ -121,13 +121,13 @@ def test_reorders_and_memory_do_not_grow_with_depth(rng):
     short, long = (pdlib.compile(nn.Sequential(*(Block(rng) for _ in range(count))), x) for count in (4, 12))
     reorders = [[step.kind for step in plan.steps].count("reorder") for plan in (short, long)]
     assert reorders[0] == reorders[1] <= 2
-    assert short._executable.arena_nbytes == long._executable.arena_nbytes <= 3 * x.nbytes
+    assert short._instance.executable.arena_nbytes == long._instance.executable.arena_nbytes <= 3 * x.nbytes
 
 
 def test_views_cost_no_steps(rng):
     plan = pdlib.compile(lambda x: np.tanh(x.reshape(6, 4).T.T[2:5]), normal(rng, 24))
     assert [step.kind for step in plan.steps] == ["expression"]
-    assert plan._executable.arena_nbytes == 0
+    assert plan._instance.executable.arena_nbytes == 0
 
 
 def test_explain_and_profile(rng):

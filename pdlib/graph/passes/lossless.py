@@ -75,7 +75,7 @@ def _weights(node: Node) -> Value | None:
 
 
 def _fits(weights: Value) -> bool:
-    stored = weights.source and _rearranged(weights.source)
+    stored = _rearranged(weights.source) if weights.source else None
     if stored is None or weights.data_type != "f32" or math.prod(weights.shape) < SMALLEST_MATRIX:
         return False
     return stored.state.fits_bf16

@@ -25,7 +25,7 @@ class Layout(NamedTuple, Generic[Number]):
     left_step: Number  # along depth
     right_step: Number
     panel_step: Number
-    panel_pace: Number  # the bytes in a step of depth if the panels are packed, and otherwise 0
+    panel_pace: Number  # the bytes in a step of depth if each panel is one run of bytes, and otherwise 0
     copied_row: Number
     panel_offset: Number
     sums_offset: Number

@@ -27,7 +27,7 @@ from pdlib.errors import UnimplementedError
 A_WEIGHT = 4  # what loading a weight costs, in multiply-adds
 A_RESULT = 16  # and finishing a result
 
-# For plain right operands.
+# For plain right operands. The first two are for those whose columns are adjacent.
 LARGEST_PLAIN_PRODUCT = 2**28  # multiply-adds in one product of a batch; oneDNN's gemm packs better beyond it
 LARGEST_STRIDED_RIGHT = 2**20  # f32; panels of a larger matrix with adjacent columns touch too many pages
 MOST_DOT_ROWS = 18  # more rows repay the transposing of a panel
@@ -109,13 +109,11 @@ def _reading(problem: Problem, rows: int, arithmetic: str) -> Reading:
     has_dots = right.depth_step == problem.left.inner == 1
     if has_dots and (columns == 1 or rows <= min(MOST_DOT_ROWS, depth // DEPTH_FOR_A_DOT_ROW)):
         return "dots"
-    if right.data_type != "f32":
+    if right.data_type != "f32" or right.column_step > 1:
         return "transposed"
-    is_strided = right.column_step == 1 and depth * columns > LARGEST_STRIDED_RIGHT and columns > right.width
+    is_strided = depth * columns > LARGEST_STRIDED_RIGHT and columns > right.width
     if is_strided or rows * depth * columns > LARGEST_PLAIN_PRODUCT:
         raise UnimplementedError("oneDNN is faster for large plain operands")
-    if right.column_step > 1:
-        return "transposed"
     is_worth_a_copy = rows > 2 * tile_height() and depth * right.depth_step > LARGEST_UNCOPIED_RIGHT
     return "copied" if is_worth_a_copy or columns % target().lanes else "in_place"
 
@@ -133,6 +131,8 @@ def _layout(problem: Problem, reading: Reading, arithmetic: str, blocking: Block
     rows_of_sums = (
         blocking.group_panels * blocking.block_rows if has_chunks else blocking.finished_tiles * tile_height()
     )
+    # Whole columns that lie end to end make one run of bytes for each panel, as packing does.
+    is_run = right.packed_panel or (reading == "transposed" and not has_chunks and right.column_step == problem.depth)
     return Layout(
         depth=problem.depth,
         columns=problem.columns,
@@ -141,7 +141,7 @@ def _layout(problem: Problem, reading: Reading, arithmetic: str, blocking: Block
         left_step=problem.left.inner,
         right_step=itemsize * right.depth_step,
         panel_step=itemsize * (right.packed_panel or right.width * right.column_step),
-        panel_pace=itemsize * right.width if right.packed_panel else 0,
+        panel_pace=itemsize * right.width if is_run else 0,
         copied_row=copied_row,
         panel_offset=panel_offset,
         sums_offset=sums_offset,
