@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
+
+from attrs import evolve
 
 from pdlib.cpu.adapters import copies, element_wise, epilogues, narrow, reductions, rewrites, two_steps
 from pdlib.cpu.adapters.bias_gradient import separate_bias_gradient
@@ -13,7 +15,7 @@ from pdlib.cpu.adapters.group_norm import channels_last_group_norm
 from pdlib.cpu.adapters.lrn import lrn_kernel
 from pdlib.cpu.adapters.normalization import normalization_kernel
 from pdlib.cpu.adapters.shuffle import shuffle_kernel
-from pdlib.cpu.entry import Implementation, Offer
+from pdlib.cpu.entry import PROP_KINDS, Implementation, Offer
 from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.onednn.kernels import fast_onednn_kernel, onednn_kernels
 from pdlib.desc.features import ALL_FEATURES, NO_FEATURES, OPERAND_FEATURES, POST_OP_FEATURES, Features
@@ -60,6 +62,19 @@ def _by_expressions(
     return Implementation("expressions", _fallback(offer), kinds, leads_in_plans=leads, features=features)
 
 
+def _when_large(entry: Implementation, prop_kinds: Collection[str] = PROP_KINDS) -> Implementation:
+    """`entry` for the large f32 requests in which it was measured to beat oneDNN."""
+
+    def offer(request: Request) -> Kernel | Iterable[Kernel]:
+        mds = request.mds.values()
+        if max(md.size for md in mds) < _FEWEST_LARGE or not all(md.is_plain or md.is_any for md in mds):
+            raise UnimplementedError("oneDNN comes first for small tensors and for blocked formats")
+        return entry.offer(request)
+
+    return evolve(entry, offer=offer, prop_kinds=prop_kinds, dtypes=["f32"])
+
+
+_FEWEST_LARGE = 2**20  # elements, which repay the compiling
 _PRODUCTS = ("inner_product", "matmul", "convolution", "deconvolution")
 _NORMALIZATIONS = ("batch_normalization", "group_normalization", "layer_normalization")
 _NARROW = frozenset(["int4", "f8"])
@@ -72,6 +87,9 @@ BEFORE_ONEDNN = [
     _by_expressions(copies.reorder_kernel, "reorder", leads=True),
     Implementation("bias", separate_bias_gradient, _PRODUCTS, ["backward_weights"]),
     Implementation("tall", _fallback(rewrites.tall_inner_product), ["inner_product"], ["forward_inference"], ["f32"]),
+    _when_large(_by_expressions(element_wise.sum_kernel, "sum")),
+    _when_large(_by_expressions(element_wise.prelu_kernel, "prelu")),
+    _when_large(_by_expressions(element_wise.eltwise_kernel, "eltwise"), ["backward_data"]),
 ]
 # These serve descriptors where oneDNN declines or is slow.
 AFTER_ONEDNN = [

@@ -18,7 +18,7 @@ from pdlib.cpu.generated.attention.rows import Rows, clamped_rows, load_columns,
 from pdlib.cpu.generated.tiles import multiply_add, widest_tile, zero_tile
 
 QUERY_BLOCK = 64  # both are multiples of 16
-KEY_BLOCK = 96
+KEY_BLOCK = 48
 SPARE_ROWS = 8  # that a tile may overshoot
 _BUSY_SUMS = 8  # fewer sums than these wait for each other
 _MOST_STRIDED_ROWS, _MOST_DENSE_ROWS = 8, 12  # of a tile; each strided row takes a register for its address
