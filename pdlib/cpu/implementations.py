@@ -11,6 +11,7 @@ from pdlib.cpu.adapters.dilation import phases_kernel
 from pdlib.cpu.adapters.empty import empty_kernel
 from pdlib.cpu.adapters.entries import AFTER_ONEDNN, BEFORE_ONEDNN
 from pdlib.cpu.adapters.int8_epilogues import int8_epilogue_kernel
+from pdlib.cpu.adapters.overlapping import overlapping_kernel
 from pdlib.cpu.entry import PROP_KINDS, Implementation, Offer
 from pdlib.cpu.generated import indexing, pooling
 from pdlib.cpu.generated.attention.kernel import attention_kernel
@@ -46,6 +47,10 @@ def _generated(name: str, offer: Offer, *kinds: str, takes_epilogue: bool = Fals
     return Implementation(name, offer, kinds, leads_in_plans=True, takes_epilogue=takes_epilogue)
 
 
+def _for_convolutions(name: str, offer: Offer) -> Implementation:
+    return Implementation(name, offer, ["convolution"], FORWARD, ["f32"], leads_in_plans=True, takes_epilogue=True)
+
+
 # The first kernel that is not slow wins.
 IMPLEMENTATIONS = [
     Implementation("empty", empty_kernel, leads_in_plans=True, features=ALL_FEATURES),
@@ -54,7 +59,8 @@ IMPLEMENTATIONS = [
     *BEFORE_ONEDNN,
     Implementation("onednn", _onednn_offer, features=ALL_FEATURES - {"depthwise"}),
     _generated("expression", expression_kernel, "expression"),
-    Implementation("phases", phases_kernel, ["convolution"], FORWARD, leads_in_plans=True, takes_epilogue=True),
+    _for_convolutions("phases", phases_kernel),
+    _for_convolutions("overlapping", overlapping_kernel),
     _generated("product", product_kernel, "inner_product", "matmul", "convolution", takes_epilogue=True),
     _generated("narrow", product_kernel, "narrow_product", takes_epilogue=True),
     _generated("depthwise", depthwise_kernel, "convolution", takes_epilogue=True),

@@ -89,7 +89,7 @@ BEFORE_ONEDNN = [
     Implementation("tall", _fallback(rewrites.tall_inner_product), ["inner_product"], ["forward_inference"], ["f32"]),
     _when_large(_by_expressions(element_wise.sum_kernel, "sum")),
     _when_large(_by_expressions(element_wise.prelu_kernel, "prelu")),
-    _when_large(_by_expressions(element_wise.eltwise_kernel, "eltwise"), ["backward_data"]),
+    _when_large(_by_expressions(element_wise.eltwise_kernel, "eltwise"), ["backward", "backward_data"]),
 ]
 # These serve descriptors where oneDNN declines or is slow.
 AFTER_ONEDNN = [

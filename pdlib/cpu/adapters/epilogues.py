@@ -32,7 +32,7 @@ def epilogue_kernel(request: Request) -> Kernel:
     """A product with an epilogue: by post-ops where those compute the same, and otherwise in two steps."""
     if request.epilogue is None:
         raise UnimplementedError("there is no epilogue")
-    chain = _as_chain(request.epilogue)
+    chain = as_chain(request.epilogue)
     if chain is None:
         return separate_ending(request)
     links = [
@@ -42,7 +42,7 @@ def epilogue_kernel(request: Request) -> Kernel:
 
 
 @lru_cache(maxsize=256)
-def _as_chain(epilogue: Epilogue) -> tuple[_Link, ...] | None:
+def as_chain(epilogue: Epilogue) -> tuple[_Link, ...] | None:
     """The post-ops that compute `epilogue`, if there are such and they read each operand once."""
     term, chain = epilogue.term, tuple[_Link, ...]()
     while term is not source(0):

@@ -28,6 +28,7 @@ from pdlib.graph.sizes import hint
 
 SHALLOWEST = 16  # sums of fewer terms gain nothing, and they are how coordinates are transformed
 SHALLOWEST_WINDOW = 256  # for a convolution of fewer than SHALLOWEST channels
+FEWEST_WINOGRAD_PIXELS = 512  # with fewer, Winograd in f32 gains less than bf16
 
 _CAST = Expression(1, (terms.cast(terms.source(0), "bf16"),))
 
@@ -94,7 +95,8 @@ def _in_bf16(node: Node, tables: Container[Stored], changing: Container[Stored])
     channels = hint(node.inputs["src"].shape[1]) // op.groups
     if channels < SHALLOWEST and channels * math.prod(op.window.kernel) < SHALLOWEST_WINDOW:
         return "it has few input channels"
-    if (kernel := likely_kernel(node)[1]) and "winograd" in kernel.name:
+    pixels = hint(math.prod(node.output.shape)) // hint(node.output.shape[1])
+    if pixels >= FEWEST_WINOGRAD_PIXELS and (kernel := likely_kernel(node)[1]) and "winograd" in kernel.name:
         return "Winograd is faster"
     rounded = ops.from_source(derived(_rounded, source), weights.shape, "bf16")
     narrow = node.but("bf16", inputs={**node.inputs, "src": ops.cast(node.inputs["src"], "bf16"), "weights": rounded})

@@ -11,11 +11,9 @@ from pdlib.desc.checks import Shape
 from pdlib.desc.kinds.convolution import Convolution
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
-from pdlib.desc.window import Window
 from pdlib.errors import UnimplementedError
 
 FEWEST_WINDOW_COLUMNS = 32  # fewer output channels do not repay the copying of windows, except in a stem
-LEAST_INSIDE = 0.8  # of the taps of a dilated window
 
 
 class Right(NamedTuple):
@@ -121,8 +119,6 @@ def _convolution(request: Request, op: Convolution, mds: dict[str, MemoryDesc]) 
     is_thin = columns < FEWEST_WINDOW_COLUMNS and src.shape[1] >= LINE and taps > math.prod(window.strides)
     if is_thin and mds["weights"].is_any:
         raise UnimplementedError("oneDNN is faster for overlapping windows with few output channels")
-    if mds["weights"].is_any and max(window.dilations) > 1 and _share_inside(window, src.shape[2:]) < LEAST_INSIDE:
-        raise UnimplementedError("oneDNN is faster where many taps lie in the padding, since it skips them")
     if not mds["weights"].is_plain:
         right = _packed(mds, 0, len(outer))
     elif taps == 1:
@@ -134,14 +130,6 @@ def _convolution(request: Request, op: Convolution, mds: dict[str, MemoryDesc]) 
         return Problem(outer, depth, columns, strided("src", src, 1), right, finish)
     pixels = Strided("src", tuple([math.prod(outer[axis + 1 :]) for axis in range(len(outer))]), 1)
     return Problem(outer, depth, columns, pixels, right, finish, window_arguments(src, mds["dst"].shape, window))
-
-
-def _share_inside(window: Window, sizes: Shape) -> float:
-    """About the share of all taps that meet a pixel, for windows around each pixel."""
-    return math.prod(
-        sum(max(size - abs(tap * dilation - before), 0) for tap in range(taps)) / (taps * max(size, 1))
-        for size, taps, dilation, before in zip(sizes, window.kernel, window.dilations, window.before, strict=True)
-    )
 
 
 def _left(mds: dict[str, MemoryDesc], name: str, depth_axis: int) -> Strided:
