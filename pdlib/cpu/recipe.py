@@ -11,7 +11,7 @@ from pdlib.cpu.runtime.program import Program, Ref
 from pdlib.desc.checks import Shape
 from pdlib.desc.dtypes import ITEMSIZES
 from pdlib.desc.kinds.reorder import Reorder
-from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.memory_desc import MemoryDesc, strided_md
 from pdlib.desc.op import Op
 from pdlib.desc.request import Request
 from pdlib.desc.tags import Tag
@@ -26,7 +26,7 @@ class Placed(NamedTuple):
 
     def part(self, start: int, shape: Shape, strides: Shape | None = None) -> Placed:
         """The tensor that begins `start` elements further on. Without `strides` it is dense, in C order."""
-        md = MemoryDesc.from_layout(shape, self.md.data_type, strides)
+        md = strided_md(shape, self.md.data_type, strides)
         return Placed(md if strides else md.plain(), self.home, self.offset + start * ITEMSIZES[md.data_type])
 
     def view(self, *shape: int) -> Placed:

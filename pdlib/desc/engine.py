@@ -22,8 +22,6 @@ class OpaqueLayout(Protocol):
     def nbytes(self) -> int:
         """The size of a buffer in this layout."""
 
-    def __hash__(self) -> int: ...
-
 
 class Choice(Protocol):
     """An implementation's answer to a request."""

@@ -81,7 +81,6 @@ class MemoryDesc:
         self.__attrs_init__(shape, data_type, placement, nbytes, padded, strides, blocks, opaque, letters)
 
     @classmethod
-    @lru_cache(maxsize=512)  # the steps of a plan share most of their layouts
     def from_layout(
         cls,
         shape: Shape,
@@ -298,3 +297,9 @@ def _checked_strides(shape: Shape, given: Sequence[int]) -> Shape:
             strides[axis] = extent
         extent = max(extent, strides[axis] * shape[axis])
     return tuple(strides)
+
+
+@lru_cache(maxsize=512)
+def strided_md(shape: Shape, data_type: str, strides: Shape | None) -> MemoryDesc:
+    """`MemoryDesc.from_layout` for sizes that are no symbols. The steps of a plan share most of their layouts."""
+    return MemoryDesc.from_layout(shape, data_type, strides)

@@ -13,7 +13,7 @@ from attrs import frozen
 from pdlib.desc.array_ops.views import Slice
 from pdlib.desc.checks import Shape
 from pdlib.desc.dtypes import ITEMSIZES
-from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.memory_desc import MemoryDesc, strided_md
 from pdlib.graph.sizes import map_sizes, same
 
 Order = tuple[int, ...]  # the axes from the outermost to the innermost
@@ -92,7 +92,7 @@ class Layout:
         shape, strides = map_sizes(value_of, self.shape) or (1,), map_sizes(value_of, self.strides) or (1,)
         if 0 in shape:
             return MemoryDesc.from_layout(shape, self.data_type).plain()
-        return MemoryDesc.from_layout(shape, self.data_type, strides)
+        return strided_md(shape, self.data_type, strides)
 
 
 def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:

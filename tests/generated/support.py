@@ -7,7 +7,9 @@ import numpy as np
 
 from pdlib.cpu.engine import CpuEngine
 from pdlib.cpu.runtime.program import Buffer, Program, Ref, view_bytes
+from pdlib.desc.dtypes import ITEMSIZES, NARROW_TYPES
 
+GRAPH_TYPES = {name: size for name, size in ITEMSIZES.items() if name not in NARROW_TYPES}
 THREAD_COUNTS = (1, 2, 3, 7)
 _POISON = 0xFF  # NaN in every float type
 _PROT_NONE = 0

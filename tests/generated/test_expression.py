@@ -10,10 +10,10 @@ from pdlib.cpu.generated.expression.variant import variant_of
 from pdlib.cpu.runtime.threads import using_threads
 from pdlib.desc.array_ops.expression import Expression
 from pdlib.desc.array_ops.terms import REDUCTIONS, call, cast, index, number, source, where
-from pdlib.desc.dtypes import DTYPES, ITEMSIZES
+from pdlib.desc.dtypes import DTYPES
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
-from tests.generated.support import THREAD_COUNTS, kernel_named, run_guarded
+from tests.generated.support import GRAPH_TYPES, THREAD_COUNTS, kernel_named, run_guarded
 from tests.support import assert_close, normal
 
 X, Y, Z = map(source, range(3))
@@ -130,7 +130,7 @@ def check_random_expression(seed):
         space[rng.integers(ndim)] = rng.integers(1, 6)
     space, order = space.tolist(), rng.permutation(ndim)
     axes = tuple(axis for axis in range(ndim) if rng.random() < 0.5) if seed % 3 else ()
-    types = [str(rng.choice(list(ITEMSIZES))) if rng.random() < 0.3 else "f32" for _ in range(rng.integers(5))]
+    types = [str(rng.choice(list(GRAPH_TYPES))) if rng.random() < 0.3 else "f32" for _ in range(rng.integers(5))]
     shapes = [[size if position == 0 or rng.random() < 0.7 else 1 for size in space] for position in range(len(types))]
     op = Expression(len(types), random_terms(rng, types, ndim, bool(axes)), axes)
     for result in op.results:

@@ -14,7 +14,7 @@ from pdlib.cpu.generated.vector_math import exp_of_negative
 from pdlib.cpu.runtime.program import Runner
 from pdlib.desc.array_ops.functions import FUNCTIONS, source_gradients
 from pdlib.desc.array_ops.terms import call, cast, number, source, where
-from pdlib.desc.dtypes import DTYPES, ITEMSIZES
+from pdlib.desc.dtypes import DTYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -47,7 +47,7 @@ def run(body, settings, arrays):
 
 
 def computed(terms, *arrays, in_scalars=False):
-    types = tuple(next(name for name in ITEMSIZES if DTYPES[name] == array.dtype) for array in arrays)
+    types = tuple(next(name for name in GRAPH_TYPES if DTYPES[name] == array.dtype) for array in arrays)
     results = [np.empty(arrays[0].shape, DTYPES[term.data_type]) for term in terms]
     run(each_element, (tuple(terms), types, in_scalars), [*arrays, *results])
     return results
@@ -179,7 +179,7 @@ def saturated(values, dtype):
     return np.array(whole, dtype)
 
 
-@pytest.mark.parametrize("old", ITEMSIZES)
+@pytest.mark.parametrize("old", GRAPH_TYPES)
 def test_casts(rng, old):
     if old in ("f16", "bf16"):
         x = np.arange(2**16, dtype=np.uint16).view(DTYPES[old])
@@ -189,7 +189,7 @@ def test_casts(rng, old):
         x = np.concatenate([sweep(rng, 2000), np.fromiter(ties, np.float32)])
     else:
         x = samples(rng, old)
-    for new, actual in zip(ITEMSIZES, computed([cast(source(0, old), new) for new in ITEMSIZES], x), strict=True):
+    for new, actual in zip(GRAPH_TYPES, computed([cast(source(0, old), new) for new in GRAPH_TYPES], x), strict=True):
         saturates = "f" in old and new[0] in "su"
         assert_same(actual, saturated(x.astype(float), DTYPES[new]) if saturates else x.astype(DTYPES[new]), new)
 

@@ -5,14 +5,14 @@ import pytest
 
 from pdlib.cpu.runtime.threads import using_threads
 from pdlib.desc.array_ops.indexing import Gather, RunningSum, Scatter
-from pdlib.desc.dtypes import DTYPES, ITEMSIZES
+from pdlib.desc.dtypes import DTYPES
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError
-from tests.generated.support import THREAD_COUNTS, kernel_named, run_guarded
+from tests.generated.support import GRAPH_TYPES, THREAD_COUNTS, kernel_named, run_guarded
 from tests.support import assert_close, normal
 
-TYPE_NAMES = {DTYPES[name]: name for name in ITEMSIZES}
+TYPE_NAMES = {DTYPES[name]: name for name in GRAPH_TYPES}
 
 
 def described(shape, dtype, rng=None):

@@ -283,7 +283,7 @@ def test_plans_take_it():
     [
         (lambda: convolution((1, 8, 9, 9), (8, 8, 3, 3), algorithm="winograd"), "direct convolution"),
         (lambda: convolution((1, 64, 9, 9), (8, 64, 3, 3)), "few output channels"),
-        (lambda: linear(2048, 1024, 1024, laid_out((1024, 1024))), "large plain"),
+        (lambda: linear(2048, 1024, 1024, laid_out((1024, 1024)).transposed((1, 0))), "large plain"),
         (lambda: linear(2, 32, 64, MemoryDesc((64, 32), "f32", "AB8b8a")), "plain or in"),
         (lambda: linear(2, 3, 4, attr=Attr(scales={"src": 0})), "no scales"),
         (lambda: request_for(Matmul(), src=MemoryDesc((2, 3), "bf16"), weights=MemoryDesc((3, 4), "bf16")), "only f32"),

@@ -363,3 +363,15 @@ def test_a_model_uses_it_unless_told_not_to(rng):
     model.configure(winograd=False)
     assert count() == 0
     assert_close(model(x), np.maximum(product, 0))
+
+
+@pytest.mark.parametrize(("size", "steps"), [((16, 12), (2, 2)), ((13, 18), (4, 2)), ((3, 40), (4, 4))])
+def test_a_dilated_convolution_runs_on_its_phases(rng, monkeypatch, size, steps):
+    monkeypatch.setattr(entry, "beats_direct", lambda *arguments: True)
+    layer, x = nn.Conv2d(64, 70, 3, padding=steps, dilation=steps), normal(rng, 2, 64, *size)
+    plan = pdlib.compile(nn.Sequential(layer, nn.ReLU()), x)
+    assert sum(step.impl.endswith("_phases") for step in plan.steps) == 1
+    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *[(step, step) for step in steps]])
+    spans = np.lib.stride_tricks.sliding_window_view(padded, [2 * step + 1 for step in steps], (2, 3))
+    sums = np.einsum("ncyxij,kcij->nkyx", spans[..., :: steps[0], :: steps[1]], layer.weight.array, optimize=True)
+    np.testing.assert_allclose(plan(x), np.maximum(sums + layer.bias.array[:, None, None], 0), atol=1e-4)
