@@ -1,5 +1,7 @@
 """Initial weights. Each function replaces the values of a parameter, or fills an array, and returns it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from statistics import NormalDist

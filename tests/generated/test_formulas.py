@@ -15,6 +15,7 @@ from pdlib.cpu.runtime.program import Runner
 from pdlib.desc.array_ops.functions import FUNCTIONS, source_gradients
 from pdlib.desc.array_ops.terms import call, cast, number, source, where
 from pdlib.desc.dtypes import DTYPES
+from tests.generated.support import GRAPH_TYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

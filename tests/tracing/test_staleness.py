@@ -1,7 +1,10 @@
 """A module call gives what running `forward` again would give, or an error that quotes the line."""
 
 import copy
+import gc
+import signal
 import threading
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -143,3 +146,28 @@ def test_layers_follow_the_implementation_list():
     with pdlib.register_implementation("sevens", sevens, kind="inner_product"):
         assert (model(X) == 7).all()
     np.testing.assert_array_equal(model(X), before)
+
+
+def test_the_collectors_callbacks_and_signal_handlers_are_not_part_of_forward():
+    moments = []
+
+    def note(*arguments):
+        moments.append(time.perf_counter())
+
+    def handle(*arguments):
+        note()
+
+    def interrupted(x):
+        gc.collect()
+        signal.raise_signal(signal.SIGUSR1)
+        return x + 1
+
+    gc.callbacks.append(note)
+    previous = signal.signal(signal.SIGUSR1, handle)
+    try:
+        plan = pdlib.compile(interrupted, np.ones(2))
+    finally:
+        gc.callbacks.remove(note)
+        signal.signal(signal.SIGUSR1, previous)
+    assert len(moments) >= 3
+    assert plan(np.ones(2)).tolist() == [2, 2]

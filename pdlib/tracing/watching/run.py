@@ -3,8 +3,10 @@
 import functools
 import gc
 import inspect
+import signal
+import weakref
 from collections.abc import Callable
-from types import CellType, FrameType, FunctionType
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, TypeVar
 
 from pdlib.errors import TraceError
@@ -19,6 +21,8 @@ from pdlib.tracing.watching.refusals import randomness_error
 from pdlib.tracing.watching.snapshots import MISSING
 
 T = TypeVar("T")
+
+_SIGNALS = signal.valid_signals()
 
 
 def watched(call: Callable[[], T], on_stale: Callable[[], None] | None = None) -> tuple[T, Watch]:
@@ -54,6 +58,12 @@ def _contents(cell: CellType) -> Any:
         return MISSING
 
 
+def _interruptions() -> set[CodeType | None]:
+    """The code that Python may run between any two instructions."""
+    handlers = [*gc.callbacks, weakref.finalize.__call__, *map(signal.getsignal, _SIGNALS)]
+    return {getattr(handler, "__code__", None) for handler in handlers}
+
+
 class Run:
     """Receives the events of one call of `watched`."""
 
@@ -65,6 +75,7 @@ class Run:
         self._followers: dict[FrameType, Follower] = {}
         self._inner_cells: dict[int, frozenset[str]] = {}  # for each function made during the run, its old cells
         self._is_complete = True
+        self._interruptions = _interruptions()
 
     def add_callables(self, call: object) -> None:
         """Note as old the callables that `call` is made of. Other values that it passes on count as arguments."""
@@ -127,11 +138,13 @@ class Run:
         self.error = None
 
     def _is_unwatched(self, start: FrameType) -> bool:
-        """Whether the frame serves printing, logging, an import or a finaliser."""
+        """Whether the frame serves printing, logging, an import, a finaliser, the collector or a signal."""
         frame: FrameType | None = start
         while frame is not None and frame.f_code is not watched.__code__:
             if follower := self._followers.get(frame):
                 return follower.is_quiet
+            if frame.f_code in self._interruptions:
+                return True
             if is_quiet(frame.f_globals.get("__name__")) or frame.f_code.co_name == "__del__":
                 return True
             frame = frame.f_back
