@@ -3,11 +3,11 @@
 from pdlib import nn, post_ops
 from pdlib.cpu.caches import clear_caches, get_primitive_cache_capacity, set_primitive_cache_capacity
 from pdlib.cpu.engine import CpuEngine
-from pdlib.cpu.implementations import register_implementation
 from pdlib.cpu.info import info
 from pdlib.cpu.kernel import numpy_kernel
 from pdlib.cpu.memory import Memory
 from pdlib.cpu.primitive import Primitive
+from pdlib.cpu.registration import register_implementation
 from pdlib.cpu.runtime.handle import live_handles
 from pdlib.cpu.runtime.threads import get_num_threads, set_num_threads
 from pdlib.desc.attr import Attr

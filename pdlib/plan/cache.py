@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from pdlib.cpu.caches import CLEARERS
-from pdlib.cpu.implementations import ON_CHANGE
+from pdlib.cpu.registration import ON_CHANGE
 from pdlib.cpu.runtime.threads import get_num_threads
 from pdlib.desc.checks import as_shape, integer
 from pdlib.desc.dtypes import Array

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 
-from pdlib.cpu.implementations import registered_kinds
+from pdlib.cpu.registration import registered_kinds
 from pdlib.graph.constants import Stored
 from pdlib.graph.node import Value
 from pdlib.graph.passes.bf16 import spare_angles, to_bf16

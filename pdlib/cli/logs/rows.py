@@ -1,6 +1,5 @@
 """The distinct problems of a log, each with what the log says and what pdlib finds."""
 
-import re
 import statistics
 from typing import Any
 
@@ -12,9 +11,7 @@ from pdlib.cli.describe import Job, describe
 from pdlib.cli.logs.reader import Line, Log
 from pdlib.cli.logs.translation import translate
 from pdlib.cli.options import Case
-
-_REFERENCE = re.compile(r"(?<![a-z])ref")
-_BUILT_FROM_FAST_KERNELS = ("rnn", "reorder", "concat", "sum")
+from pdlib.cpu.onednn.faults import is_reference
 
 
 @define
@@ -49,9 +46,7 @@ class Row:
     @property
     def reference_ms(self) -> float:
         """The part of its logged time that went to reference kernels."""
-        if self.line.kind in _BUILT_FROM_FAST_KERNELS:
-            return 0.0
-        return sum(sum(times) for kernel, times in self.times.items() if _REFERENCE.search(kernel))
+        return sum((sum(times) for kernel, times in self.times.items() if is_reference(self.line.kind, kernel)), 0.0)
 
     @property
     def changes_only_layout(self) -> bool:

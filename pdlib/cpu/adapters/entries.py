@@ -1,4 +1,4 @@
-"""The adapters, as entries of the implementation list."""
+"""The adapters, as entries of the implementation list. An entry's name heads its reason for declining."""
 
 from __future__ import annotations
 
@@ -23,22 +23,32 @@ from pdlib.desc.op import FORWARD
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
 
+_FEWEST_LARGE = 2**20  # elements, which repay the compiling
 
-def _fallback(offer: Callable[[Request], Kernel]) -> Offer:
-    """An offer that leaves a badly pinned format to its PerformanceWarning, and does not hide it behind reorders."""
+_PRODUCTS = ("inner_product", "matmul", "convolution", "deconvolution")
+_NORMALIZATIONS = ("batch_normalization", "group_normalization", "layer_normalization")
+_NARROW = frozenset(["int4", "f8"])
+_SCALES = frozenset(["data_scales", "rms_norm"])
+_PRODUCT_FEATURES = OPERAND_FEATURES | POST_OP_FEATURES
+
+
+def _unless_badly_pinned(offer: Callable[[Request], Kernel]) -> Offer:
+    """`offer`, unless it would hide behind reorders a pinned format that deserves its `PerformanceWarning`."""
 
     def checked(request: Request) -> Kernel:
         if not any(request.mds[name].size for name in request.writes):
             raise UnimplementedError("there is nothing to write")
         kernel = offer(request)
-        is_moved = any(
-            md is not kernel.mds[name] and not md.is_any and md != kernel.mds[name] for name, md in request.mds.items()
-        )
-        if is_moved and fast_onednn_kernel(request.unpinned()) and _has_onednn_kernel(request):
+        if _needs_reorders(kernel, request) and fast_onednn_kernel(request.unpinned()) and _has_onednn_kernel(request):
             raise UnimplementedError("oneDNN is fast in other formats than those pinned")
         return kernel
 
     return checked
+
+
+def _needs_reorders(kernel: Kernel, request: Request) -> bool:
+    taken = kernel.mds
+    return any(md is not taken[name] and not md.is_any and md != taken[name] for name, md in request.mds.items())
 
 
 def _has_onednn_kernel(request: Request) -> bool:
@@ -49,7 +59,10 @@ def _has_onednn_kernel(request: Request) -> bool:
 
 
 def _by_expressions(
-    compose: Callable[[Request, Any], Kernel], *kinds: str, leads: bool = False, features: Features = NO_FEATURES
+    compose: Callable[[Request, Any], Kernel],
+    *kinds: str,
+    leads_in_plans: bool = False,
+    features: Features = NO_FEATURES,
 ) -> Implementation:
     """The entry for a kernel made of expressions, which take every type and every plain layout."""
 
@@ -59,7 +72,9 @@ def _by_expressions(
             raise UnimplementedError("src is empty")
         return compose(request, request.op)
 
-    return Implementation("expressions", _fallback(offer), kinds, leads_in_plans=leads, features=features)
+    return Implementation(
+        "expressions", _unless_badly_pinned(offer), kinds, leads_in_plans=leads_in_plans, features=features
+    )
 
 
 def _when_large(entry: Implementation, prop_kinds: Collection[str] = PROP_KINDS) -> Implementation:
@@ -74,65 +89,70 @@ def _when_large(entry: Implementation, prop_kinds: Collection[str] = PROP_KINDS)
     return evolve(entry, offer=offer, prop_kinds=prop_kinds, dtypes=["f32"])
 
 
-_FEWEST_LARGE = 2**20  # elements, which repay the compiling
-_PRODUCTS = ("inner_product", "matmul", "convolution", "deconvolution")
-_NORMALIZATIONS = ("batch_normalization", "group_normalization", "layer_normalization")
-_NARROW = frozenset(["int4", "f8"])
-_SCALES = frozenset(["data_scales", "rms_norm"])
-_BEFORE_POST_OPS = OPERAND_FEATURES | {"dropout", "accumulation_type"}
-
+# Where oneDNN has a kernel, but a slower or less exact one.
 BEFORE_ONEDNN = [
     Implementation("narrow", narrow.narrow_copy, ["reorder"], features=_NARROW),
     Implementation("transpose", shuffle_kernel, ["shuffle"]),
-    _by_expressions(copies.reorder_kernel, "reorder", leads=True),
-    Implementation("bias", separate_bias_gradient, _PRODUCTS, ["backward_weights"]),
-    Implementation("tall", _fallback(rewrites.tall_inner_product), ["inner_product"], ["forward_inference"], ["f32"]),
+    _by_expressions(copies.reorder_kernel, "reorder", leads_in_plans=True),
+    Implementation("bias", separate_bias_gradient, _PRODUCTS, prop_kinds=["backward_weights"]),
+    Implementation(
+        "tall",
+        _unless_badly_pinned(rewrites.tall_inner_product),
+        ["inner_product"],
+        prop_kinds=["forward_inference"],
+        dtypes=["f32"],
+    ),
     _when_large(_by_expressions(element_wise.sum_kernel, "sum")),
     _when_large(_by_expressions(element_wise.prelu_kernel, "prelu")),
-    _when_large(_by_expressions(element_wise.eltwise_kernel, "eltwise"), ["backward", "backward_data"]),
+    _when_large(_by_expressions(element_wise.eltwise_kernel, "eltwise"), prop_kinds=["backward", "backward_data"]),
 ]
-# These serve descriptors where oneDNN declines or is slow.
-AFTER_ONEDNN = [
-    _by_expressions(channels_last_group_norm, "group_normalization", leads=True),
-    _by_expressions(normalization_kernel, *_NORMALIZATIONS, leads=True, features=frozenset(["rms_norm"])),
-    _by_expressions(reductions.softmax_kernel, "softmax", leads=True),
-    _by_expressions(reductions.image_average_kernel, "pooling", leads=True),
-    _by_expressions(element_wise.prelu_kernel, "prelu", leads=True),
-    _by_expressions(copies.concat_kernel, "concat", leads=True),
-    _by_expressions(copies.assemble_kernel, "assemble", leads=True),
+
+# oneDNN's kinds as generated expressions, for where it declines or is slow.
+AS_EXPRESSIONS = [
+    _by_expressions(channels_last_group_norm, "group_normalization", leads_in_plans=True),
+    _by_expressions(normalization_kernel, *_NORMALIZATIONS, leads_in_plans=True, features=frozenset(["rms_norm"])),
+    _by_expressions(reductions.softmax_kernel, "softmax", leads_in_plans=True),
+    _by_expressions(reductions.image_average_kernel, "pooling", leads_in_plans=True),
+    _by_expressions(element_wise.prelu_kernel, "prelu", leads_in_plans=True),
+    _by_expressions(copies.concat_kernel, "concat", leads_in_plans=True),
+    _by_expressions(copies.assemble_kernel, "assemble", leads_in_plans=True),
     _by_expressions(element_wise.sum_kernel, "sum"),
     _by_expressions(element_wise.binary_kernel, "binary", features=POST_OP_FEATURES | {"select"}),
     _by_expressions(element_wise.eltwise_kernel, "eltwise", features=POST_OP_FEATURES),
     _by_expressions(reductions.reduction_kernel, "reduction"),
     _by_expressions(lrn_kernel, "lrn"),
+]
+
+# The last resort before NumPy: the request as one or two simpler ones, which go through the whole list again.
+AS_OTHER_REQUESTS = [
     Implementation("zeros", long_deconvolution_kernel, ["deconvolution"]),
     Implementation(
         "matmul",
-        _fallback(rewrites.inner_product_as_matmul),
+        _unless_badly_pinned(rewrites.inner_product_as_matmul),
         ["inner_product"],
-        FORWARD,
-        features=OPERAND_FEATURES | POST_OP_FEATURES | {"accumulation_type"},
+        prop_kinds=FORWARD,
+        features=_PRODUCT_FEATURES | {"accumulation_type"},
     ),
-    Implementation(
-        "bias", _fallback(rewrites.bias_as_post_op), ["matmul"], features=OPERAND_FEATURES | POST_OP_FEATURES
-    ),
+    Implementation("bias", _unless_badly_pinned(rewrites.bias_as_post_op), ["matmul"], features=_PRODUCT_FEATURES),
     Implementation(
         "post_ops",
-        _fallback(epilogues.separate_ending),
+        _unless_badly_pinned(epilogues.separate_ending),
         (*_PRODUCTS, "pooling", "reduction", "resampling"),
-        FORWARD,
-        features=_BEFORE_POST_OPS | POST_OP_FEATURES,
+        prop_kinds=FORWARD,
+        features=_PRODUCT_FEATURES | {"dropout", "accumulation_type"},
     ),
-    Implementation("scales", _fallback(two_steps.scaled_result), ["softmax", "layer_normalization"], features=_SCALES),
-    Implementation("scales", _fallback(two_steps.scaled_concat), ["concat"], features=_SCALES),
+    Implementation(
+        "scales", _unless_badly_pinned(two_steps.scaled_result), ["softmax", "layer_normalization"], features=_SCALES
+    ),
+    Implementation("scales", _unless_badly_pinned(two_steps.scaled_concat), ["concat"], features=_SCALES),
     Implementation(
         "two_convolutions", two_steps.depthwise_post_op, ["convolution"], features=POST_OP_FEATURES | {"depthwise"}
     ),
     Implementation("dequantized", dequantized_matmul, ["matmul"], features=OPERAND_FEATURES),
     Implementation("narrow", narrow.narrow_conversion, ["reorder"], features=_NARROW),
     Implementation("rounding", narrow.stochastic_rounding, ["matmul"], features=ALL_FEATURES),
-    Implementation("f32", _fallback(rewrites.through_f32), ["pooling", "resampling", "shuffle", "sum"]),
+    Implementation("f32", _unless_badly_pinned(rewrites.through_f32), ["pooling", "resampling", "shuffle", "sum"]),
     Implementation("zero_points", rewrites.shift_then_move, ["reorder"]),
     Implementation("f32", rewrites.reorder_through_f32, ["reorder"]),
-    Implementation("epilogue", epilogues.epilogue_kernel, _PRODUCTS, FORWARD, takes_epilogue=True),
+    Implementation("epilogue", epilogues.epilogue_kernel, _PRODUCTS, prop_kinds=FORWARD, takes_epilogue=True),
 ]

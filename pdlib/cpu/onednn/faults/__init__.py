@@ -20,6 +20,7 @@ __all__ = [
     "WORKAROUNDS",
     "has_vnni",
     "int8_weights_check",
+    "is_reference",
     "is_s32_copy",
     "is_slow",
     "kernel_fault",
@@ -47,8 +48,11 @@ def kernel_fault(request: Request, kernel_name: str) -> str:
     return next((fault.reason for fault in PASSED_OVER if fault.applies(request, kernel_name)), "")
 
 
+def is_reference(kind: str, kernel_name: str) -> bool:
+    """Whether a kernel is plain loops. The "ref" kernels of some kinds are built from fast ones, and do not count."""
+    return "ref" in kernel_name and kind not in ("rnn", "reorder", "concat", "sum")
+
+
 def is_slow(request: Request, kernel_name: str) -> bool:
     """Whether a kernel is one of those that run tens to thousands of times slower than the best."""
-    if request.kind in ("rnn", "reorder", "concat", "sum"):  # their "ref" kernels are built from fast ones
-        return False
-    return "ref" in kernel_name or "simple_nchw" in kernel_name
+    return is_reference(request.kind, kernel_name) or "simple_nchw" in kernel_name

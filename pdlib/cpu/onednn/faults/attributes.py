@@ -29,7 +29,6 @@ class _Spread(NamedTuple):
     name: str
     depth: int  # the length of a group along K
     across: int  # and along M or N
-    by_batch: bool
 
 
 def _spreads(request: Request) -> Iterator[_Spread]:
@@ -40,7 +39,7 @@ def _spreads(request: Request) -> Iterator[_Spread]:
             rows, columns = (length * (mask >> axis & 1) for axis, length in enumerate(group, ndim - 2))
             if name != "dst":
                 depth, across = (columns, rows) if name == "src" else (rows, columns)
-                yield _Spread(f"{name}_{what}", depth, across, mask % (1 << ndim - 2) > 0)
+                yield _Spread(f"{name}_{what}", depth, across)
 
 
 def _has_irregular_groups(request: Request) -> bool:
