@@ -5,7 +5,7 @@ import pytest
 
 from pdlib import Attr, InnerProductFwdPD, MemoryDesc, UnimplementedError, post_ops
 from pdlib.cpu.codegen.compiler import compiled
-from pdlib.cpu.codegen.routines import Routine, add_calling
+from pdlib.cpu.codegen.subroutines import Subroutine, add_calling
 from pdlib.cpu.engine import fastest
 from pdlib.cpu.generated.product import blocking
 from pdlib.cpu.generated.product.kernel import product_kernel
@@ -82,7 +82,7 @@ def test_a_program_keeps_its_routines_alive():
 
     code = compiled.__wrapped__(nothing)
     program, identity = Program(), id(code)
-    add_calling(program, compiled(nothing), 1, [Routine(code)])
+    add_calling(program, compiled(nothing), 1, [Subroutine(code)])
     del code
     gc.collect()
     assert any(id(thing) == identity and type(thing).__name__ == "Code" for thing in gc.get_objects())

@@ -89,7 +89,7 @@ def _when_large(entry: Implementation, prop_kinds: Collection[str] = PROP_KINDS)
     return evolve(entry, offer=offer, prop_kinds=prop_kinds, dtypes=["f32"])
 
 
-# Where oneDNN has a kernel, but a slower or less exact one.
+# Where oneDNN may have a kernel too, but a slower or less exact one.
 BEFORE_ONEDNN = [
     Implementation("narrow", narrow.narrow_copy, ["reorder"], features=_NARROW),
     Implementation("transpose", shuffle_kernel, ["shuffle"]),

@@ -13,7 +13,7 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
-from pdlib.cpu.codegen.routines import Callee, add_calling
+from pdlib.cpu.codegen.subroutines import Callee, add_calling
 from pdlib.cpu.codegen.unrolling import walk
 from pdlib.cpu.codegen.values import Value, as_value, maximum, minimum, vector
 from pdlib.cpu.generated.product.blocking import SCRATCH_GAP, Number, even_part
@@ -91,8 +91,8 @@ def depthwise_kernel(request: Request) -> Kernel:
 
     def emit(program: Program, at: Places) -> None:
         places = at["src"], at["weights"], program.scratch(4 * threads * layout.scratch_size)
-        routines = [finish.routine(at, axes, layout.chunk_channels)]
-        add_calling(program, compiled(_convolve, taps), threads, routines, *places, *layout, *down, *across)
+        subroutines = [finish.subroutine(at, axes, layout.chunk_channels)]
+        add_calling(program, compiled(_convolve, taps), threads, subroutines, *places, *layout, *down, *across)
 
     return Kernel("pdlib:depthwise", mds, emit)
 

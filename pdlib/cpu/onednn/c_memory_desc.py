@@ -37,7 +37,7 @@ class LibraryLayout:
 
 
 @frozen
-class Packed(Transformed):
+class LibraryPacked(Transformed):
     """Weights that oneDNN can pack but not unpack: RNN weights, and int8 weights with their compensation.
 
     RNN weights are split among `threads` as they are packed, which their C descriptor does not record. Weights with
@@ -66,7 +66,7 @@ class Packed(Transformed):
 
 def to_c(md: MemoryDesc) -> Handle:
     """oneDNN's own descriptor for `md`."""
-    layout = md.opaque.layout if isinstance(md.opaque, Packed) else md.opaque
+    layout = md.opaque.layout if isinstance(md.opaque, LibraryPacked) else md.opaque
     if isinstance(layout, LibraryLayout):
         return layout.handle
     c = runtime().c
@@ -92,7 +92,7 @@ def from_c(c_md: Any, asked: MemoryDesc) -> MemoryDesc:
         return tuple(ffi.unpack(query(what, "dnnl_dim_t *"), count))
 
     if query("format_kind", "int") != c.dnnl_blocked:
-        return Packed(LibraryLayout(c_md), asked.plain(), "packed", get_num_threads()).md
+        return LibraryPacked(LibraryLayout(c_md), asked.plain(), "packed", get_num_threads()).md
     count = query("inner_nblks_s32", "int")
     blocks = tuple(zip(numbers("inner_idxs", count), numbers("inner_blks", count), strict=True))
     md = MemoryDesc.from_layout(asked.shape, asked.data_type, numbers("strides", asked.ndim), blocks)
@@ -104,7 +104,7 @@ def from_c(c_md: Any, asked: MemoryDesc) -> MemoryDesc:
         pass
     if asked.data_type in INT8 + INT4:
         staged = md if md.is_plain else None
-        return Packed(LibraryLayout(c_md), asked.plain(), f"{md.tag}+compensation", staged=staged).md
+        return LibraryPacked(LibraryLayout(c_md), asked.plain(), f"{md.tag}+compensation", staged=staged).md
     return MemoryDesc.from_layout(asked.shape, asked.data_type, opaque=LibraryLayout(c_md, f"packed {md.tag}"))
 
 

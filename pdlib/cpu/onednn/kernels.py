@@ -9,7 +9,7 @@ from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.onednn import faults
 from pdlib.cpu.onednn.binder import c_descriptors, c_kernel_name, c_primitive
 from pdlib.cpu.onednn.c_attr import argument_numbers
-from pdlib.cpu.onednn.c_memory_desc import LibraryLayout, Packed, from_c, to_c
+from pdlib.cpu.onednn.c_memory_desc import LibraryLayout, LibraryPacked, from_c, to_c
 from pdlib.cpu.onednn.faults.workarounds import FOREIGN_WORKSPACE, UNREAD_SHIFT, WORKSPACE_FOLLOWS_LAYOUT
 from pdlib.cpu.onednn.layouts import layout_candidates, respelled
 from pdlib.cpu.opaque import workspace_md
@@ -75,7 +75,7 @@ def missing_features(request: Request) -> str:
 
 def _foreign_layout(request: Request) -> str:
     for name, md in request.mds.items():
-        is_readable = isinstance(md.opaque, Packed) and not request.is_output(name)
+        is_readable = isinstance(md.opaque, LibraryPacked) and not request.is_output(name)
         if md.opaque and not is_readable and not isinstance(md.opaque, LibraryLayout):
             return f"it cannot take {name} in {md.format}"
     return ""

@@ -9,7 +9,7 @@ from pdlib.cpu.codegen.target import target
 from pdlib.cpu.generated.expression import columns, elementwise, rows
 from pdlib.cpu.generated.expression.formula import Formula, formula_of
 from pdlib.cpu.generated.expression.space import Axis, merged, moving_strides, resolved, table
-from pdlib.cpu.generated.expression.variant import Step, Variant, variant_of
+from pdlib.cpu.generated.expression.variant import LaneStep, Variant, variant_of
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.runtime.program import Program, aligned
 from pdlib.cpu.runtime.threads import threads_for_work
@@ -137,7 +137,7 @@ class _Reducing(NamedTuple):
             if outer[operand] != inner[operand] * group:
                 if spans:
                     return None
-                steps[operand], strides[operand] = Step.EACH_GROUP, outer[operand]
+                steps[operand], strides[operand] = LaneStep.EACH_GROUP, outer[operand]
         return self.along_kept([Axis(group * count, tuple(strides)), *kept[1:]], reduced[1:], group, tuple(steps))
 
     def _variant(self, steps: _Steps, length: int) -> Variant:
@@ -156,7 +156,7 @@ def _single(formula: Formula) -> Axis:
 
 
 def _steps(axis: Axis) -> _Steps:
-    return tuple([stride if stride <= 1 else Step.ANY for stride in axis.strides])
+    return tuple([stride if stride <= 1 else LaneStep.ANY for stride in axis.strides])
 
 
 def _size(axes: list[Axis]) -> int:

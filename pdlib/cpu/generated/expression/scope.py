@@ -9,7 +9,7 @@ from attrs import evolve, field, frozen
 from pdlib.cpu.codegen.memory import Pointer
 from pdlib.cpu.codegen.values import Value, lane_numbers, rounded, vector
 from pdlib.cpu.generated.expression.formula import is_softmax_weight, needed
-from pdlib.cpu.generated.expression.variant import Step
+from pdlib.cpu.generated.expression.variant import LaneStep
 from pdlib.cpu.generated.expression.walk import Arguments, Place
 from pdlib.cpu.generated.formulas import applied
 from pdlib.cpu.generated.vector_math import exp_of_negative
@@ -65,7 +65,7 @@ class Scope:
             dst: Pointer = self.place[operand]
             if self.at is None:
                 dst[0] = value.to(dst.kind)
-            elif steps[operand] == Step.ONE:
+            elif steps[operand] == LaneStep.ONE:
                 dst.store(self.at, vector(value).to(dst.kind), self.mask)
             else:
                 start, offsets = self._strided(operand, self.at)
@@ -91,18 +91,18 @@ class Scope:
         step = self.arguments.variant.steps[operand]
         if term.function == "index":
             first: Value = self.place[operand]
-            return first if self.at is None or step == Step.NONE else first + self.at + lane_numbers("s64")
+            return first if self.at is None or step == LaneStep.NONE else first + self.at + lane_numbers("s64")
         src: Pointer = self.place[operand]
-        if self.at is None or step == Step.NONE:
+        if self.at is None or step == LaneStep.NONE:
             return src[0]
-        if step == Step.ONE:
+        if step == LaneStep.ONE:
             return src.load(self.at, self.mask)
         start, offsets = self._strided(operand, self.at)
         return start.gather(offsets, self.mask)
 
     def _strided(self, operand: int, at: Value) -> tuple[Pointer, Value]:
         stride = self.arguments.strides[operand]
-        if self.arguments.variant.steps[operand] == Step.EACH_GROUP:
+        if self.arguments.variant.steps[operand] == LaneStep.EACH_GROUP:
             middles = at.to("f32") + lane_numbers("f32") + 0.5
             return self.place[operand], (middles / self.arguments.group.to("f32")).to("s32").to("s64") * stride
         return self.place[operand] + at * stride, self.arguments.lane_offsets[operand]

@@ -14,7 +14,7 @@ UNROLL = 4  # a power of two, so that sums of equal values stay exact
 MOST_UNROLLED_INSTRUCTIONS = 24
 
 
-class Step(IntEnum):
+class LaneStep(IntEnum):
     """An operand's stride from one lane of a vector to the next."""
 
     NONE = 0
@@ -38,7 +38,7 @@ class Pass(NamedTuple):
 
 @frozen(cache_hash=True)
 class Variant:
-    """For each operand, `steps` has its `Step`, and `spans` says whether it moves along the reduced axes.
+    """For each operand, `steps` has its `LaneStep`, and `spans` says whether it moves along the reduced axes.
 
     `may_keep` says whether there is room to keep costly terms from pass to pass.
     """
@@ -91,7 +91,7 @@ class Variant:
     @cached_property
     def grouped_sources(self) -> list[Term]:
         """The sources that have one value for a group of columns."""
-        return [leaf for leaf, operand in self.formula.leaves.items() if self.steps[operand] == Step.EACH_GROUP]
+        return [leaf for leaf, operand in self.formula.leaves.items() if self.steps[operand] == LaneStep.EACH_GROUP]
 
     @cached_property
     def row_terms(self) -> list[Term]:

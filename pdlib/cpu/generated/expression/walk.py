@@ -12,7 +12,7 @@ from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import Operand, Value, as_value, lane_numbers, maximum, minimum, select
 from pdlib.cpu.generated.casts import stored_kind
-from pdlib.cpu.generated.expression.variant import Step, Variant
+from pdlib.cpu.generated.expression.variant import LaneStep, Variant
 
 Place = list[Any]  # for each operand a `Pointer`, or the `Value` of an index
 
@@ -95,7 +95,7 @@ class Arguments:
         self.lane_offsets = {
             operand: lane_numbers("s64") * stride
             for operand, stride in enumerate(self.strides)
-            if variant.steps[operand] == Step.ANY
+            if variant.steps[operand] == LaneStep.ANY
         }
         self._words = launch.rest()
 

@@ -37,7 +37,7 @@ class Blocking(NamedTuple, Generic[Number]):
 Reading = Literal["packed", "in_place", "dots", "copied", "transposed"]
 
 
-class Sizes(NamedTuple):
+class Matrices(NamedTuple):
     """`products` in a batch, each of `rows` that lie `row_step` apart, and panels of `width`."""
 
     products: int
@@ -49,7 +49,7 @@ class Sizes(NamedTuple):
 
 
 def blocking_for(
-    sizes: Sizes, reading: Reading, copies_rows: bool, threads: int, scales_rows: bool = False
+    sizes: Matrices, reading: Reading, copies_rows: bool, threads: int, scales_rows: bool = False
 ) -> Blocking[int]:
     """The blocks for these sizes, on at most so many threads. Depth counts words."""
     _, rows, depth, columns, width, row_step = sizes
@@ -76,7 +76,7 @@ def even_part(total: int, about_most: int, multiple: int) -> int:
     return -(-total // (parts * multiple)) * multiple
 
 
-def _grid(sizes: Sizes, threads: int) -> tuple[int, int]:
+def _grid(sizes: Matrices, threads: int) -> tuple[int, int]:
     """The parts of the rows and of the panels with which the slowest thread ends soonest."""
     products, rows, depth, columns, width, _ = sizes
     panels, all_rows = -(-columns // width), products * rows

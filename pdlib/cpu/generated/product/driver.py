@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple
 from pdlib.cpu.codegen.control import as_long_as, loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
-from pdlib.cpu.codegen.routines import Callee
+from pdlib.cpu.codegen.subroutines import Callee
 from pdlib.cpu.codegen.values import Operand, Value, minimum, select
 from pdlib.cpu.generated.product.blocking import Blocking, Number
 from pdlib.cpu.generated.product.finish import BATCH_AXES
@@ -15,7 +15,7 @@ from pdlib.cpu.generated.product.panels import tile_height, widest_panel
 STREAMING_DISTANCE = 4096  # the bytes by which a lone tile prefetches ahead of its own reading
 
 
-class Layout(NamedTuple, Generic[Number]):
+class Geometry(NamedTuple, Generic[Number]):
     """Steps are in bytes for right, and otherwise in words. A thread's scratch holds rows, a panel, and the sums."""
 
     depth: Number
@@ -56,10 +56,10 @@ class Piece(NamedTuple):
 def multiply(launch: Launch) -> None:
     """The kernel."""
     driver = _Driver(launch)
-    blocking, layout = driver.blocking, driver.layout
+    blocking, geometry = driver.blocking, driver.geometry
     with loop(launch.thread, blocking.row_parts * blocking.column_parts, launch.threads) as part:
         first_row, end_row = _share(driver.all_rows, part // blocking.column_parts, blocking.row_parts)
-        first_panel, end_panel = _share(layout.panels, part % blocking.column_parts, blocking.column_parts)
+        first_panel, end_panel = _share(geometry.panels, part % blocking.column_parts, blocking.column_parts)
         with loop(first_panel, end_panel, blocking.group_panels) as group:
             row = Variable(first_row)
             with as_long_as(lambda: row.value < end_row):
@@ -87,11 +87,11 @@ class _Driver:
     def __init__(self, launch: Launch) -> None:
         self.tile, self.last_tile, self.copy_rows, self.copy_panel, self.finish = (Callee(launch) for _ in range(5))
         self.left, self.right, scratch = launch.pointer(), launch.pointer("u8"), launch.pointer()
-        self.layout = Layout[Value](*launch.integers(len(Layout._fields)))
+        self.geometry = Geometry[Value](*launch.integers(len(Geometry._fields)))
         self.blocking = Blocking[Value](*launch.integers(len(Blocking._fields)))
         self.sizes, self.left_steps, self.right_steps = (launch.integers(BATCH_AXES + 1) for _ in range(3))
         self.all_rows = launch.integer()
-        self.scratch = scratch + launch.thread * self.layout.scratch_size
+        self.scratch = scratch + launch.thread * self.geometry.scratch_size
 
     def block_at(self, position: Value, end: Value) -> Block:
         """The next block, at a position among the rows of the whole batch. Blocks are of nearly equal size."""
@@ -107,46 +107,48 @@ class _Driver:
 
     def multiply_block(self, block: Block, first_panel: Value, end_panel: Value, has_more_rows: Value) -> None:
         """Each chunk of the rows meets every panel while it is in L2."""
-        layout, chunk = self.layout, self.blocking.chunk_depth
+        geometry, chunk = self.geometry, self.blocking.chunk_depth
 
         def right_at(panel: Value, k: Value) -> Pointer:
-            return block.right + (panel * layout.panel_step + k * layout.right_step)
+            return block.right + (panel * geometry.panel_step + k * geometry.right_step)
 
-        with loop(0, layout.depth, chunk) as k:
-            depth, is_last_chunk = minimum(chunk, layout.depth - k), k + chunk >= layout.depth
+        with loop(0, geometry.depth, chunk) as k:
+            depth, is_last_chunk = minimum(chunk, geometry.depth - k), k + chunk >= geometry.depth
             with when(self.copy_rows.is_given):
                 self.copy_rows(self.left, self.scratch, block.left_offset, block.rows, k, depth)
-            left = self.scratch.choose(self.copy_rows.is_given, self.left + (block.left_offset + k * layout.left_step))
+            left = self.scratch.choose(
+                self.copy_rows.is_given, self.left + (block.left_offset + k * geometry.left_step)
+            )
             restart = right_at(first_panel, select(is_last_chunk, 0, k + chunk))
             with loop(first_panel, end_panel) as panel:
                 right = right_at(panel, k)
                 after_the_panels = restart.choose(has_more_rows | ~is_last_chunk, right)
                 upcoming = right_at(panel + 1, k).choose(panel + 1 < end_panel, after_the_panels)
                 sums_row = (panel - first_panel) * self.blocking.block_rows
-                self._multiply_piece(block, Piece(left, right, upcoming, k, depth, panel * layout.width, sums_row))
+                self._multiply_piece(block, Piece(left, right, upcoming, k, depth, panel * geometry.width, sums_row))
 
     def _multiply_piece(self, block: Block, piece: Piece) -> None:
         """Tiles of nearly equal height run down the rows, and between them they prefetch the upcoming piece."""
-        layout, depth = self.layout, piece.depth
-        columns, copy = minimum(layout.width, layout.columns - piece.column), self.scratch + layout.panel_offset
+        geometry, depth = self.geometry, piece.depth
+        columns, copy = minimum(geometry.width, geometry.columns - piece.column), self.scratch + geometry.panel_offset
         with when(self.copy_panel.is_given):
             self.copy_panel(piece.right, copy, depth, columns)
         right = copy.to("u8").choose(self.copy_panel.is_given, piece.right)
-        row_step = select(self.copy_rows.is_given, layout.copied_row, self.left_steps[-1])
+        row_step = select(self.copy_rows.is_given, geometry.copied_row, self.left_steps[-1])
         tiles = _divided_up(block.rows, tile_height())
-        lowest, taller_tiles, pace = block.rows // tiles, block.rows % tiles, _divided_up(layout.panel_pace, tiles)
+        lowest, taller_tiles, pace = block.rows // tiles, block.rows % tiles, _divided_up(geometry.panel_pace, tiles)
         ahead = piece.upcoming.choose(tiles > 1, right + STREAMING_DISTANCE)
-        multiply_tile = self.last_tile.choose(columns < layout.width, self.tile)
+        multiply_tile = self.last_tile.choose(columns < geometry.width, self.tile)
         row = Variable(0)
         with loop(0, tiles, self.blocking.finished_tiles) as first_tile:
             first_row = row.value
-            sums_row = select(depth < layout.depth, piece.first_sums_row + first_row, 0)
-            sums = self.scratch + (layout.sums_offset + sums_row * widest_panel())
+            sums_row = select(depth < geometry.depth, piece.first_sums_row + first_row, 0)
+            sums = self.scratch + (geometry.sums_offset + sums_row * widest_panel())
             with loop(first_tile, minimum(first_tile + self.blocking.finished_tiles, tiles)) as tile:
                 left, own_sums = piece.left + row.value * row_step, sums + (row.value - first_row) * widest_panel()
                 height, own_ahead = lowest + (tile < taller_tiles).to("s64"), ahead + tile * pace * depth
                 multiply_tile(*Call(left, right, own_sums, own_ahead, pace, height, depth, columns, piece.k))
                 row.value = row.value + height
-            with when((piece.k + depth).eq(layout.depth)):
+            with when((piece.k + depth).eq(geometry.depth)):
                 *batch_indices, block_row = block.corner
                 self.finish(sums, row.value - first_row, columns, *batch_indices, block_row + first_row, piece.column)

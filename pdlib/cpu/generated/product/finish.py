@@ -1,4 +1,4 @@
-"""The routine that takes finished sums from the nearest cache, applies bias and epilogue, and writes dst."""
+"""The subroutine that takes finished sums from the nearest cache, applies bias and epilogue, and writes dst."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,7 +10,7 @@ from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.dots import to_bf16
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer
-from pdlib.cpu.codegen.routines import Routine, bound_arguments
+from pdlib.cpu.codegen.subroutines import Subroutine, bound_arguments
 from pdlib.cpu.codegen.values import Value, lane_numbers, vector
 from pdlib.cpu.generated.casts import stored_kind
 from pdlib.cpu.generated.formulas import evaluate, is_supported
@@ -50,13 +50,13 @@ class Finish(NamedTuple):
     tensors: Sequence[Strided]
     has_bias: bool
 
-    def routine(self, at: Places, axes: Sequence[int | None], sums_step: int) -> Routine:
-        """The routine, for `axes` of the tensors as the batch axes and the rows. None stands for a missing axis."""
+    def subroutine(self, at: Places, axes: Sequence[int | None], sums_step: int) -> Subroutine:
+        """The subroutine, for `axes` of the tensors as the batch axes and the rows. None stands for a missing axis."""
         bound: list[Ref | int] = [sums_step]
         for tensor in self.tensors:
             bound += (at[tensor.name], *[0 if axis is None else tensor.outer[axis] for axis in axes], tensor.inner)
         forms = tuple([(tensor.data_type, min(tensor.inner, 2)) for tensor in self.tensors[1:]])
-        return Routine(compiled(finish_rows, self.term, forms, self.has_bias, self.tensors[0].data_type), bound)
+        return Subroutine(compiled(finish_rows, self.term, forms, self.has_bias, self.tensors[0].data_type), bound)
 
 
 def expect_f32(request: Request, may_round: bool = False) -> None:

@@ -3,12 +3,12 @@
 import math
 
 from pdlib.cpu.codegen.compiler import compiled
-from pdlib.cpu.codegen.routines import Routine, add_calling
+from pdlib.cpu.codegen.subroutines import Subroutine, add_calling
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.generated.product import rounding
 from pdlib.cpu.generated.product.bias_gradient import sum_columns
-from pdlib.cpu.generated.product.blocking import MOST_BLOCK_ROWS, SCRATCH_GAP, Blocking, Reading, Sizes, blocking_for
-from pdlib.cpu.generated.product.driver import Layout, multiply
+from pdlib.cpu.generated.product.blocking import MOST_BLOCK_ROWS, SCRATCH_GAP, Blocking, Matrices, Reading, blocking_for
+from pdlib.cpu.generated.product.driver import Geometry, multiply
 from pdlib.cpu.generated.product.finish import expect_f32, with_adjacent
 from pdlib.cpu.generated.product.multiply import dot_tile, panel_tile
 from pdlib.cpu.generated.product.packing import copy_panel, transpose_panel
@@ -63,26 +63,26 @@ def product_kernel(request: Request) -> Kernel:
     reading, products, in_a_word = _reading(problem, rows, arithmetic), math.prod(batch), IN_A_WORD[arithmetic]
     words = -(-problem.depth // in_a_word)
     threads = threads_for_work(products * columns * (words * max(rows, A_WEIGHT) + rows * A_RESULT))
-    matrices = Sizes(products, rows, words, columns, right.width, left_steps[-1] * (in_a_word == 1))
+    matrices = Matrices(products, rows, words, columns, right.width, left_steps[-1] * (in_a_word == 1))
     blocking = blocking_for(matrices, reading, bool(problem.windows), threads, arithmetic == "int8")
     parts = blocking.row_parts * blocking.column_parts
     threads = threads if parts > 1 else 1  # all or one, because OpenMP ends the threads that a smaller team leaves out
-    layout = _layout(problem, reading, arithmetic, blocking)
+    geometry = _geometry(problem, reading, arithmetic, blocking)
     if in_a_word > 1:
         blocking = blocking._replace(chunk_depth=blocking.chunk_depth * in_a_word)
     if "diff_bias" in mds:
         mds["diff_bias"] = with_adjacent(mds["diff_bias"], 0)
 
     def emit(program: Program, at: Places) -> None:
-        routines = (
-            *_tiles(problem, reading, arithmetic, layout, left_steps[-1]),
-            _row_copier(problem, arithmetic, layout, left_steps[-1], at),
+        subroutines = (
+            *_tiles(problem, reading, arithmetic, geometry, left_steps[-1]),
+            _row_copier(problem, arithmetic, geometry, left_steps[-1], at),
             _panel_copier(right, reading, arithmetic),
-            problem.finish.routine(at, axes, widest_panel()),
+            problem.finish.subroutine(at, axes, widest_panel()),
         )
-        places = at[problem.left.name], at[right.name], program.scratch(4 * parts * layout.scratch_size)
-        numbers = *layout, *blocking, *sizes, *left_steps, *right_steps, products * rows
-        add_calling(program, compiled(multiply), threads, routines, *places, *numbers)
+        places = at[problem.left.name], at[right.name], program.scratch(4 * parts * geometry.scratch_size)
+        numbers = *geometry, *blocking, *sizes, *left_steps, *right_steps, products * rows
+        add_calling(program, compiled(multiply), threads, subroutines, *places, *numbers)
         if "diff_bias" in mds:
             _add_bias_gradient(program, at, mds["diff_dst"], threads)
 
@@ -118,7 +118,7 @@ def _reading(problem: Problem, rows: int, arithmetic: str) -> Reading:
     return "copied" if is_worth_a_copy or columns % target().lanes else "in_place"
 
 
-def _layout(problem: Problem, reading: Reading, arithmetic: str, blocking: Blocking[int]) -> Layout[int]:
+def _geometry(problem: Problem, reading: Reading, arithmetic: str, blocking: Blocking[int]) -> Geometry[int]:
     """For a `blocking` whose depth counts words."""
     right, chunk, itemsize = problem.right, blocking.chunk_depth, ITEMSIZES[problem.right.data_type]
     is_copied = bool(problem.windows) or arithmetic != "f32"
@@ -133,7 +133,7 @@ def _layout(problem: Problem, reading: Reading, arithmetic: str, blocking: Block
     )
     # Whole columns that lie end to end make one run of bytes for each panel, as packing does.
     is_run = right.packed_panel or (reading == "transposed" and not has_chunks and right.column_step == problem.depth)
-    return Layout(
+    return Geometry(
         depth=problem.depth,
         columns=problem.columns,
         width=right.width,
@@ -154,12 +154,12 @@ def _has_adjacent_rows(problem: Problem, arithmetic: str) -> bool:
 
 
 def _tiles(
-    problem: Problem, reading: Reading, arithmetic: str, layout: Layout[int], row_step: int
-) -> tuple[Routine, Routine]:
-    """The routines for a whole panel and for the last one."""
-    right, lanes, left_row = problem.right, target().lanes, layout.copied_row or row_step
+    problem: Problem, reading: Reading, arithmetic: str, geometry: Geometry[int], row_step: int
+) -> tuple[Subroutine, Subroutine]:
+    """The subroutines for a whole panel and for the last one."""
+    right, lanes, left_row = problem.right, target().lanes, geometry.copied_row or row_step
     if reading == "dots":
-        dots = Routine(compiled(dot_tile, right.data_type), (left_row, right.column_step))
+        dots = Subroutine(compiled(dot_tile, right.data_type), (left_row, right.column_step))
         return dots, dots
     left_step = ADJACENT_ROWS_STEP if _has_adjacent_rows(problem, arithmetic) else problem.left.inner
     is_in_place = reading in ("packed", "in_place")
@@ -167,28 +167,30 @@ def _tiles(
     settings = left_step <= 1, arithmetic, right.data_type if is_in_place and arithmetic == "f32" else "f32"
     widths = min(right.width, problem.columns), problem.columns % right.width or right.width
     whole, last = (compiled(panel_tile, -(-width // lanes), *settings) for width in widths)
-    return Routine(whole, bound), Routine(last, bound)
+    return Subroutine(whole, bound), Subroutine(last, bound)
 
 
-def _row_copier(problem: Problem, arithmetic: str, layout: Layout[int], row_step: int, at: Places) -> Routine | None:
+def _row_copier(
+    problem: Problem, arithmetic: str, geometry: Geometry[int], row_step: int, at: Places
+) -> Subroutine | None:
     if arithmetic == "f32":
-        return Routine(compiled(copy_windows), (layout.copied_row, *problem.windows)) if problem.windows else None
+        return Subroutine(compiled(copy_windows), (geometry.copied_row, *problem.windows)) if problem.windows else None
     if arithmetic == "int8":
-        return Routine(compiled(rounding.rows_to_int8), (row_step, layout.copied_row, at["smoothing"]))
+        return Subroutine(compiled(rounding.rows_to_int8), (row_step, geometry.copied_row, at["smoothing"]))
     if _has_adjacent_rows(problem, arithmetic):
-        return Routine(compiled(rounding.adjacent_rows_to_bf16), (problem.left.inner, ADJACENT_ROWS_STEP))
-    return Routine(compiled(rounding.rows_to_bf16, problem.left.data_type), (row_step, layout.copied_row))
+        return Subroutine(compiled(rounding.adjacent_rows_to_bf16), (problem.left.inner, ADJACENT_ROWS_STEP))
+    return Subroutine(compiled(rounding.rows_to_bf16, problem.left.data_type), (row_step, geometry.copied_row))
 
 
-def _panel_copier(right: Right, reading: Reading, arithmetic: str) -> Routine | None:
+def _panel_copier(right: Right, reading: Reading, arithmetic: str) -> Subroutine | None:
     if reading == "copied":
         code = compiled(copy_panel, right.data_type) if arithmetic == "f32" else compiled(rounding.panel_to_bf16)
-        return Routine(code, (right.depth_step,))
+        return Subroutine(code, (right.depth_step,))
     if reading != "transposed":
         return None
     if arithmetic == "f32":
-        return Routine(compiled(transpose_panel, right.data_type), (right.column_step,))
-    return Routine(compiled(rounding.transpose_panel_to_bf16), (right.column_step,))
+        return Subroutine(compiled(transpose_panel, right.data_type), (right.column_step,))
+    return Subroutine(compiled(rounding.transpose_panel_to_bf16), (right.column_step,))
 
 
 def _add_bias_gradient(program: Program, at: Places, diff_dst: MemoryDesc, threads: int) -> None:

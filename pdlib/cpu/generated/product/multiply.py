@@ -1,4 +1,4 @@
-"""Routines that compute one tile of sums. Rows of sums lie `widest_panel()` apart."""
+"""Subroutines that compute one tile of sums. Rows of sums lie `widest_panel()` apart."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
@@ -7,7 +7,7 @@ from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.dots import add_bf16_pairs, add_byte_quads
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes, stack_array
-from pdlib.cpu.codegen.routines import bound_arguments
+from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.unrolling import walk
 from pdlib.cpu.codegen.values import BITS, Operand, Value, constant, minimum, rounded, shuffle, vector
@@ -43,7 +43,7 @@ class Call(NamedTuple):
 
     @classmethod
     def read(cls, call: Launch, left: str, right: str) -> Self:
-        """The arguments in a routine whose operands have these kinds."""
+        """The arguments in a subroutine whose operands have these kinds."""
         return cls(call.pointer(left), call.pointer(right), call.pointer(), call.pointer("u8"), *call.integers(5))
 
 

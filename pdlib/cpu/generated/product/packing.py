@@ -1,8 +1,8 @@
-"""Routines that copy part of a plain matrix into a panel, whose rows lie `widest_panel()` apart."""
+"""Subroutines that copy part of a plain matrix into a panel, whose rows lie `widest_panel()` apart."""
 
 from pdlib.cpu.codegen.control import in_vectors, loop
 from pdlib.cpu.codegen.launch import Launch
-from pdlib.cpu.codegen.routines import bound_arguments
+from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import minimum, transposed
 from pdlib.cpu.generated.casts import converted, stored_kind

@@ -1,10 +1,10 @@
-"""Routines that round operands on their way into scratch, and lay them out in words of several steps of depth."""
+"""Subroutines that round operands on their way into scratch, and lay them out in words of several steps of depth."""
 
 from pdlib.cpu.codegen.control import in_vectors, loop
 from pdlib.cpu.codegen.dots import as_words, to_bf16
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes
-from pdlib.cpu.codegen.routines import bound_arguments
+from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import Operand, Value, across, constant, maximum, minimum, select, shuffle, transposed
 from pdlib.cpu.generated.casts import stored_kind

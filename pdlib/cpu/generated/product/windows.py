@@ -1,11 +1,11 @@
-"""The routine that lays out the windows of a convolution as the rows of a matrix, a block at a time."""
+"""The subroutine that lays out the windows of a convolution as the rows of a matrix, a block at a time."""
 
 from typing import Generic, NamedTuple
 
 from pdlib.cpu.codegen.control import as_long_as, in_vectors, loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes
-from pdlib.cpu.codegen.routines import bound_arguments
+from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import Value, maximum, minimum, select, vector
 from pdlib.cpu.generated.product.blocking import Number

@@ -6,7 +6,7 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
-from pdlib.cpu.codegen.routines import Callee, Routine, add_calling
+from pdlib.cpu.codegen.subroutines import Callee, Subroutine, add_calling
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import Value, any_lane, minimum, vector
 from pdlib.cpu.generated.product.finish import Finish
@@ -61,7 +61,7 @@ def emit_convolution(
         program,
         compiled(_convolve, tile),
         schedule.threads,
-        [Routine(compiled(_PRODUCTS[method], tile, width)), finish.routine(at, (None, 0, 1, 2), PANEL)],
+        [Subroutine(compiled(_PRODUCTS[method], tile, width)), finish.subroutine(at, (None, 0, 1, 2), PANEL)],
         *(room, zeros, flags, data, sums, strip, form, room if chunk else 0),
         *(block, schedule.tile_parts, schedule.panel_parts, width),
         *(problem.tiles(tile), *problem.size),

@@ -9,7 +9,7 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import in_vectors, loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes, stack_array
-from pdlib.cpu.codegen.routines import Callee, Routine, add_calling, bound_arguments
+from pdlib.cpu.codegen.subroutines import Callee, Subroutine, add_calling, bound_arguments
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import Value, any_lane, constant, minimum, select, vector
 from pdlib.cpu.generated.tiles import multiply_add, zero_tile
@@ -51,7 +51,7 @@ def emit_gradient(problem: Problem, schedule: Schedule, mds: Descs, program: Pro
         program,
         compiled(_gradient, tile),
         schedule.threads,
-        [Routine(compiled(_multiply, width), [(tile + 2) ** 2])],
+        [Subroutine(compiled(_multiply, width), [(tile + 2) ** 2])],
         room,
         *places,
         *(block, schedule.tile_parts, width),

@@ -1,4 +1,4 @@
-"""Three routines that multiply a block of transformed tiles by one panel of the weights, position by position.
+"""Three subroutines that multiply a block of transformed tiles by one panel of the weights, position by position.
 
 They take the same arguments, and differ in where the weights are transformed: beforehand, in chunks, or in registers.
 """
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, stack_array
-from pdlib.cpu.codegen.routines import bound_arguments
+from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import Value, as_value, minimum, select, vector
 from pdlib.cpu.generated.tiles import multiply_add

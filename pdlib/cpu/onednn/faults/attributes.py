@@ -26,7 +26,6 @@ def _has_odd_nibbles(request: Request) -> bool:
 class _Spread(NamedTuple):
     """How a scale or zero point of a matmul's src or weights varies. A length of 0 means not at all."""
 
-    name: str
     depth: int  # the length of a group along K
     across: int  # and along M or N
 
@@ -39,7 +38,7 @@ def _spreads(request: Request) -> Iterator[_Spread]:
             rows, columns = (length * (mask >> axis & 1) for axis, length in enumerate(group, ndim - 2))
             if name != "dst":
                 depth, across = (columns, rows) if name == "src" else (rows, columns)
-                yield _Spread(f"{name}_{what}", depth, across)
+                yield _Spread(depth, across)
 
 
 def _has_irregular_groups(request: Request) -> bool:

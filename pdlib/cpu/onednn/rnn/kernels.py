@@ -9,7 +9,7 @@ from attrs import evolve
 
 from pdlib.cpu.kernel import Kernel, Places, with_pinned_layouts
 from pdlib.cpu.onednn import faults
-from pdlib.cpu.onednn.c_memory_desc import Packed
+from pdlib.cpu.onednn.c_memory_desc import LibraryPacked
 from pdlib.cpu.onednn.faults import rnn as rnn_faults
 from pdlib.cpu.onednn.kernels import onednn_kernels
 from pdlib.cpu.onednn.rnn.chunks import in_chunks
@@ -117,7 +117,7 @@ def _converting(kernel: Kernel, request: Request) -> Kernel:
 
 def _named(md: MemoryDesc, request: Request) -> MemoryDesc:
     """`md` with a name that tells one packing from another, in the letters of RNN weights."""
-    if not isinstance(md.opaque, Packed):
+    if not isinstance(md.opaque, LibraryPacked):
         return md
     steps, batch, _ = request.mds["src_layer"].shape
     if md.opaque.threads:

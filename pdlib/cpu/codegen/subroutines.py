@@ -1,6 +1,6 @@
 """Generated code that calls other generated code, so that each piece is compiled once for all that use it.
 
-A routine's body is `body(call, *settings)`, like a kernel's. It reads the arguments of each call from `call`, and
+A subroutine's body is `body(call, *settings)`, like a kernel's. It reads the arguments of each call from `call`, and
 those that Python bound to it from `bound_arguments(call)`, which it asks for first.
 """
 
@@ -16,7 +16,7 @@ from pdlib.cpu.codegen.values import Operand, Value, as_value, select
 from pdlib.cpu.runtime.program import Program, Ref
 
 
-class Routine(NamedTuple):
+class Subroutine(NamedTuple):
     """Code for a kernel to call, with the arguments that all its calls share."""
 
     code: Code
@@ -24,18 +24,18 @@ class Routine(NamedTuple):
 
 
 class Callee:
-    """A `Routine` or None, as the calling kernel sees it. It is the next argument, unless `position` is given."""
+    """A `Subroutine` or None, as the calling kernel sees it. It is the next argument, unless `position` is given."""
 
     def __init__(self, launch: Launch, position: Value | None = None) -> None:
         self._launch, self._position = launch, launch.integer() if position is None else position
         self.is_given, self._words = self._position > 0, launch.words + self._position
 
     def choose(self, condition: Value, otherwise: Callee) -> Callee:
-        """This routine if `condition` holds."""
+        """This subroutine if `condition` holds."""
         return Callee(self._launch, select(condition, self._position, otherwise._position))
 
     def __call__(self, *arguments: Pointer | Operand) -> None:
-        """Run the routine on this thread."""
+        """Run the subroutine on this thread."""
         words = stack_array("s64", 2 + len(arguments))
         words[0] = 1
         for position, argument in enumerate((self._words, *arguments), 1):
@@ -45,31 +45,31 @@ class Callee:
 
 
 def bound_arguments(call: Launch) -> Launch:
-    """A reader of the routine's `bound`."""
+    """A reader of the subroutine's `bound`."""
     reader = Launch()
     reader.words = call.pointer("s64")
     return reader
 
 
-class _WithRoutines(Code):
-    """A kernel that keeps its routines alive."""
+class _WithSubroutines(Code):
+    """A kernel that keeps its subroutines alive."""
 
     __slots__ = ("_parts",)
 
-    def __init__(self, kernel: Code, routines: Sequence[Routine | None]) -> None:
-        self.address, self.function, self._parts = kernel.address, kernel.function, (kernel, routines)
+    def __init__(self, kernel: Code, subroutines: Sequence[Subroutine | None]) -> None:
+        self.address, self.function, self._parts = kernel.address, kernel.function, (kernel, subroutines)
 
     def __del__(self) -> None:
         """Each part retires itself."""
 
 
 def add_calling(
-    program: Program, code: Code, threads: int, routines: Sequence[Routine | None], *arguments: Ref | int
+    program: Program, code: Code, threads: int, subroutines: Sequence[Subroutine | None], *arguments: Ref | int
 ) -> None:
-    """Append a kernel that reads a `Callee` for each of `routines`, and then its `arguments`."""
+    """Append a kernel that reads a `Callee` for each of `subroutines`, and then its `arguments`."""
     positions, words = list[int](), list(arguments)
-    for routine in routines:
-        positions.append(1 + len(routines) + len(words) if routine else 0)
-        if routine:
-            words += (routine.code.address, *routine.bound)
-    program.add_generated(_WithRoutines(code, routines), threads, *positions, *words)
+    for subroutine in subroutines:
+        positions.append(1 + len(subroutines) + len(words) if subroutine else 0)
+        if subroutine:
+            words += (subroutine.code.address, *subroutine.bound)
+    program.add_generated(_WithSubroutines(code, subroutines), threads, *positions, *words)
