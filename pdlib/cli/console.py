@@ -20,6 +20,12 @@ def tell(message: object) -> None:
     tqdm.write(_printable(f"pdlib: {message}"), file=sys.stderr)
 
 
+def one_line(place: str, message: str) -> str:
+    """`message` about `place` on one line, with semicolons between the reasons that it lists on lines of their own."""
+    heading, _, reasons = message.partition("\n")
+    return " ".join(f"{place}: {heading} {'; '.join(reasons.splitlines())}".split())
+
+
 def with_progress(problems: Iterable[_Item], total: int) -> Iterable[_Item]:
     """`problems`, with a bar on a terminal once they have taken a second."""
     return tqdm(problems, total=total, unit="problem", leave=False, disable=None, delay=1)

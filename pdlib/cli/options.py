@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from attrs import define, evolve, field, frozen
 
+from pdlib.cli.console import one_line
 from pdlib.cli.source import Word
 from pdlib.desc.checks import one_of
 from pdlib.desc.op import FORWARD
@@ -51,7 +52,7 @@ class Case:
 
     def message(self, text: str) -> str:
         """`text` on one line, after the place and the title."""
-        return " ".join(f"{self.word.origin}{self.title}: {text}".split())
+        return one_line(self.word.origin + self.title, text)
 
     def with_open_formats(self) -> "Case":
         """This case without the options that pin a format."""

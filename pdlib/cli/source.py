@@ -6,6 +6,7 @@ from pathlib import Path
 
 from attrs import frozen
 
+from pdlib.cli.console import one_line
 from pdlib.errors import ArgumentError
 
 # A comment, an option with its continued lines, or a problem, whose name may hold spaces between quotes.
@@ -25,7 +26,7 @@ class Word:
         text = self.text
         if span:
             text = f"{text[: span[0]]}[{text[slice(*span)]}]{text[span[1] :]}"
-        return ArgumentError(" ".join(f"{self.origin}{text}: {message}".split()))
+        return ArgumentError(one_line(self.origin + text, message))
 
 
 def read_words(path: Path, named_by: Word) -> Iterator[Word]:

@@ -9,6 +9,7 @@ from pdlib.cli.benchdnn import Script
 from pdlib.cli.describe import describe
 from pdlib.cli.drivers import DRIVERS
 from pdlib.cli.options import Options
+from pdlib.cpu.entry import Implementation
 from pdlib.desc.primitive_desc import known_kinds
 from pdlib.post_ops import Binary, Depthwise, Eltwise, Prelu, Sum
 
@@ -207,6 +208,14 @@ def test_what_cannot_be_honoured_is_refused_by_name(cli, command, message):
     status, out, err = cli(f"explain {command}")
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err.split(": ", 2)[2]
+
+
+def test_the_reasons_of_a_refusal_stay_apart(cli, monkeypatch):
+    entries = [Implementation(name, None, prop_kinds=["backward"]) for name in ("first", "second")]
+    monkeypatch.setattr("pdlib.cpu.engine.IMPLEMENTATIONS", entries)
+    assert cli("explain --matmul 2x3:3x4").err.endswith(
+        "takes this matmul: first: it covers only backward; second: it covers only backward\n"
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 import pdlib
 from pdlib.cli.arguments import problem_options
-from pdlib.cli.console import show, tell, with_progress
+from pdlib.cli.console import one_line, show, tell, with_progress
 from pdlib.cli.logs.reader import Log, read_logs
 from pdlib.cli.logs.rows import Row, ranked_rows
 from pdlib.cli.logs.summary import summarize
@@ -26,7 +26,7 @@ def report_logs(args: Namespace) -> int:
     for row in with_progress(rows, len(rows)):
         row.replay(args.seconds)
         for message in filter(None, [*row.notes, row.error]):
-            tell(" ".join(f"{row.origin}: {row.text}: {message}".split()))
+            tell(one_line(f"{row.origin}: {row.text}", message))
         if row.report and not is_timed and not args.json:
             show(row.report.text + _logged(row))
     summary, info = summarize(rows, is_timed), pdlib.info()
