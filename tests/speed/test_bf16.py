@@ -89,3 +89,17 @@ def test_a_cpu_without_bf16_stays_f32_and_says_so():
     """
     output = run_python(code, ONEDNN_MAX_CPU_ISA="AVX2")
     assert output.startswith("True") and "stays f32: this CPU has no bf16 arithmetic" in output
+
+
+@needs_bf16
+def test_attention_is_rounded_in_inference_alone(rng):
+    class Attend(nn.Module):
+        def forward(self, x):
+            return F.scaled_dot_product_attention(x, x, x)
+
+    model, x = Attend(), normal(rng, 2, 3, 40, 32) / 2
+    exact = model(x)
+    model.configure(precision="bf16")
+    assert "pdlib:attention_bf16" in str(pdlib.compile(model, x).explain())
+    assert 1e-4 < np.abs(model(x) - exact).max() < 0.01
+    assert_close(model.vjp(x)[0], exact)

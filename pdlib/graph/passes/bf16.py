@@ -81,6 +81,10 @@ def _in_bf16(node: Node, tables: Container[Stored], changing: Container[Stored])
     op = node.op
     if not target().has_bf16:
         return "this CPU has no bf16 arithmetic"
+    if isinstance(op, Attention):
+        if node.forward or "statistics" in node.outputs:
+            return "attention takes bf16 only in inference"
+        return node.but("bf16 unless it decodes a few queries", attr=Attr(fpmath_mode="bf16"))
     if not isinstance(op, Product) or op.kind == "deconvolution":
         return "it has no bf16 kernel"
     weights = node.inputs.get("weights")

@@ -16,13 +16,17 @@ from pdlib.desc.op import Descs
 
 
 class Settings(NamedTuple):
-    """`tensors` names those of the pass. A mask that `has_one_column` broadcasts along the keys."""
+    """`tensors` names those of the pass. A mask that `has_one_column` broadcasts along the keys.
+
+    With `is_bf16`, which only `forward` takes, the factors of both products are rounded.
+    """
 
     tensors: tuple[str, ...]
     key_width: int
     value_width: int
     mask_type: str | None
     has_one_column: bool
+    is_bf16: bool = False
 
 
 class Heads(NamedTuple):

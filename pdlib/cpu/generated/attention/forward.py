@@ -10,6 +10,7 @@ from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import Value, maximum, vector
 from pdlib.cpu.generated.attention.arguments import Problem, Settings, blocks_in, own_room, unravelled
+from pdlib.cpu.generated.attention.pairs import paired
 from pdlib.cpu.generated.attention.products import (
     KEY_BLOCK,
     QUERY_BLOCK,
@@ -60,7 +61,7 @@ def _attend(problem: Problem, room: Mapping[str, Pointer], block: QueryBlock) ->
         room["totals"].store(query, vector(0.0))
     with block.key_blocks() as (first_key, count):
         with loop(0, block.count, lanes) as query:
-            _weigh(room, query, count)
+            _weigh(room, query, count, problem.settings.is_bf16)
         add_weighted_rows(
             room["sums"],
             block.count,
@@ -71,11 +72,12 @@ def _attend(problem: Problem, room: Mapping[str, Pointer], block: QueryBlock) ->
             panel=room["panel"],
             kept=room["factors"],
             nonzero_terms=lambda queries: problem.visible_keys(block.first + queries) - first_key,
+            in_pairs=problem.settings.is_bf16,
         )
     _write(problem.settings, room, block)
 
 
-def _weigh(room: Mapping[str, Pointer], query: Value, count: Value) -> None:
+def _weigh(room: Mapping[str, Pointer], query: Value, count: Value, in_pairs: bool) -> None:
     """Turn the scores of a vector of queries into weights, and note by what factor the earlier ones shrink."""
     scores, before = room["scores"] + query, room["largest"].load(query)
     largest = Variable(before)
@@ -85,10 +87,16 @@ def _weigh(room: Mapping[str, Pointer], query: Value, count: Value) -> None:
         four = [(scores + key * QUERY_BLOCK).load(number * QUERY_BLOCK) for number in range(4)]
         largest.value = maximum(largest.value, maximum(maximum(*four[:2]), maximum(*four[2:])))
     shift, total = shift_for(largest.value), Variable(vector(0.0))
-    with loop(0, count) as key:
-        weights = weight(scores.load(key * QUERY_BLOCK), shift)
-        scores.store(key * QUERY_BLOCK, weights)
-        total.value = total.value + weights
+    if in_pairs:
+        with loop(0, (count + 1) // 2) as pair:  # a spare row completes the last, with a weight of 0
+            even, odd = (weight(scores.load((2 * pair + half) * QUERY_BLOCK), shift) for half in (0, 1))
+            scores.store(pair * QUERY_BLOCK, paired(even, odd))
+            total.value = total.value + (even + odd)
+    else:
+        with loop(0, count) as key:
+            weights = weight(scores.load(key * QUERY_BLOCK), shift)
+            scores.store(key * QUERY_BLOCK, weights)
+            total.value = total.value + weights
     factor = weight(before, shift)
     room["largest"].store(query, largest.value)
     room["factors"].store(query, factor)

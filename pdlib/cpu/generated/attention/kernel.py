@@ -64,6 +64,8 @@ def attention_kernel(request: Request) -> Kernel:
     elif is_few and "statistics" not in mds and queries * heads <= MOST_DECODED_ROWS * groups:
         schedule = _decoding_schedule(mds, settings, threads_for_work(work * _DECODING_COST))
     else:
+        if request.attr.fpmath_mode == "bf16" and "statistics" not in mds and target().has_bf16:
+            settings = settings._replace(is_bf16=True)
         schedule = _forward_schedule(mds, settings, threads_for_work(work))
 
     def emit(program: Program, at: Places) -> None:
@@ -92,7 +94,8 @@ def _forward_schedule(mds: Descs, settings: Settings, threads: int) -> _Schedule
     batch, heads, queries, _ = mds["query"].shape
     block_size = QUERY_BLOCK // _parts(batch * heads * -(-queries // QUERY_BLOCK), threads, 2)
     rounds = mds["mask"].shape[0] if settings.mask_type else 1  # padding makes samples unequal work
-    return _Schedule("pdlib:attention", forward, threads, room_size(forward_room(settings)), 0, (block_size, rounds))
+    name = "pdlib:attention_bf16" if settings.is_bf16 else "pdlib:attention"
+    return _Schedule(name, forward, threads, room_size(forward_room(settings)), 0, (block_size, rounds))
 
 
 def _decoding_schedule(mds: Descs, settings: Settings, threads: int) -> _Schedule:

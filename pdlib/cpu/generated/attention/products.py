@@ -12,8 +12,9 @@ from pdlib.cpu.codegen.control import as_long_as, loop, when
 from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.unrolling import unrelated
-from pdlib.cpu.codegen.values import Value, minimum, transposed, vector
+from pdlib.cpu.codegen.values import Value, minimum, select, transposed, vector
 from pdlib.cpu.generated.attention.arguments import rounded_up
+from pdlib.cpu.generated.attention.pairs import multiply_add_pairs, paired
 from pdlib.cpu.generated.attention.rows import Rows, clamped_rows, load_columns, prefetch_rows
 from pdlib.cpu.generated.tiles import multiply_add, widest_tile, zero_tile
 
@@ -29,15 +30,19 @@ def turned_size(width: int) -> int:
     return rounded_up(width, target().lanes) * QUERY_BLOCK
 
 
-def turn(rows: Rows, count: Value, width: int, turned: Pointer, factor: Value | None = None) -> None:
-    """Give each of the `width` columns of a block of queries a row of `turned`."""
+def turn(
+    rows: Rows, count: Value, width: int, turned: Pointer, factor: Value | None = None, in_pairs: bool = False
+) -> None:
+    """Give each of the `width` columns of a block of queries, or each pair of them in bf16, a row of `turned`."""
     lanes = target().lanes
     with loop(0, count, lanes) as query:
         starts = clamped_rows(rows.after(query), count - query, lanes)
         with loop(0, width, lanes) as column:
-            place = unrelated(turned + (column * QUERY_BLOCK + query))
-            for number, values in enumerate(transposed([load_columns(start, column, width) for start in starts])):
-                place.store(number * QUERY_BLOCK, values if factor is None else values * factor)
+            place = unrelated(turned + (column * (QUERY_BLOCK // 2 if in_pairs else QUERY_BLOCK) + query))
+            columns = transposed([load_columns(start, column, width) for start in starts])
+            scaled = (values if factor is None else values * factor for values in columns)
+            for number, values in enumerate(map(paired, scaled, scaled) if in_pairs else scaled):
+                place.store(number * QUERY_BLOCK, values)
 
 
 def _in_steps(count: Value, sizes: Sequence[int]) -> Iterator[tuple[Value, int]]:
@@ -65,13 +70,17 @@ def dot_products(
     queries: Value,
     scores: Pointer,
     upcoming: Callable[[Value, int], None] | None = None,
+    in_pairs: bool = False,
 ) -> None:
-    """`scores[key, query] = rows[key] @ turned[:, query]`. `upcoming` may prefetch for the keys of each large tile."""
+    """`scores[key, query] = rows[key] @ turned[:, query]`. `upcoming` may prefetch for the keys of each large tile.
+
+    With `in_pairs`, `rows` and `turned` hold words of bf16.
+    """
     lanes, widest = target().lanes, widest_tile()[1]
 
     def tile(first_key: Value, height: int, first_query: Value, vectors: int) -> None:
         starts = clamped_rows(rows.after(first_key), count - first_key, height)
-        sums = multiply_add(
+        sums = (multiply_add_pairs if in_pairs else multiply_add)(
             zero_tile(height, vectors),
             width,
             lambda row, k: starts[row][k],
@@ -86,7 +95,8 @@ def dot_products(
         for first_key, height in _in_steps(count, _tile_heights(vectors, _MOST_STRIDED_ROWS)):
             if vectors == widest:
                 with when(first_vector.eq(0)):
-                    prefetch_rows(rows.after(first_key + height), height, width)
+                    if not in_pairs:  # those were just written
+                        prefetch_rows(rows.after(first_key + height), height, width)
                     if upcoming:
                         upcoming(first_key, height)
             tile(first_key, height, first_vector * lanes, vectors)
@@ -124,11 +134,13 @@ def add_weighted_rows(
     kept: Pointer | None = None,
     nonzero_terms: Callable[[Value], Value] | None = None,
     adjust: Callable[[Value], Value] = lambda values: values,
+    in_pairs: bool = False,
 ) -> None:
     """`sums[i] = kept[i] * sums[i] + weight(i, k) * adjust(rows[k])`, over `k` below `terms`, for `i` below `count`.
 
     Rows that many tiles read are worth copying to a `panel`, where they are aligned and do not evict each other.
-    `nonzero_terms(n)` bounds the terms that count for the first `n` sums.
+    `nonzero_terms(n)` bounds the terms that count for the first `n` sums. With `in_pairs`, which needs a panel,
+    `weight(i, k)` is the bf16 word of the terms `2 * k` and `2 * k + 1`.
     """
     lanes, step, stride = target().lanes, panel_width(width), padded_width(width)
     offsets, heights = range(0, step, lanes), _tile_heights(step // lanes, _MOST_DENSE_ROWS)
@@ -136,8 +148,12 @@ def add_weighted_rows(
     def read(k: Value, column: Value) -> list[Value]:
         return [adjust(load_columns(rows.row(k), column + offset, width, step)) for offset in offsets]
 
+    def read_pair(k: Value, column: Value) -> list[Value]:
+        first, second = read(2 * k, column), read(minimum(2 * k + 1, terms - 1), column)
+        return [paired(even, select(2 * k + 1 < terms, odd, 0.0)) for even, odd in zip(first, second, strict=True)]
+
     def tile(first: Value, height: int, column: Value) -> None:
-        products = multiply_add(
+        products = (multiply_add_pairs if in_pairs else multiply_add)(
             zero_tile(height, len(offsets)),
             minimum(terms, nonzero_terms(first + height)) if nonzero_terms else terms,
             lambda row, k: weight(first + row, k),
@@ -152,8 +168,8 @@ def add_weighted_rows(
 
     with loop(0, stride, step) as column:
         if panel:
-            with loop(0, terms) as k:
-                for offset, values in zip(offsets, read(k, column), strict=True):
+            with loop(0, (terms + 1) // 2 if in_pairs else terms) as k:
+                for offset, values in zip(offsets, (read_pair if in_pairs else read)(k, column), strict=True):
                     (panel + k * step).store(offset, values)
         for first, height in _in_steps(count, heights):
             tile(first, height, column)

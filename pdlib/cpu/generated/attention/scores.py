@@ -10,6 +10,7 @@ from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.values import Value, lane_numbers, maximum, minimum, select
 from pdlib.cpu.generated.attention.arguments import Problem, Settings
 from pdlib.cpu.generated.attention.masks import Mask, biased
+from pdlib.cpu.generated.attention.pairs import paired_rows, words_in_row
 from pdlib.cpu.generated.attention.products import KEY_BLOCK, QUERY_BLOCK, SPARE_ROWS, dot_products, turn, turned_size
 from pdlib.cpu.generated.attention.rows import (
     Rows,
@@ -22,7 +23,8 @@ SCORES_SIZE = (KEY_BLOCK + SPARE_ROWS) * QUERY_BLOCK
 def room_for_scores(settings: Settings) -> dict[str, int]:
     """The arrays that a `QueryBlock` needs."""
     biases = dict.fromkeys(("biases", "turned_biases") if settings.mask_type else (), KEY_BLOCK * QUERY_BLOCK)
-    return {"turned_queries": turned_size(settings.key_width), "scores": SCORES_SIZE, **biases}
+    keys = {"paired_keys": KEY_BLOCK * words_in_row(settings.key_width)} if settings.is_bf16 else {}
+    return {"turned_queries": turned_size(settings.key_width), "scores": SCORES_SIZE, **biases, **keys}
 
 
 def alternating(number: Value, count: Value) -> Value:
@@ -57,25 +59,33 @@ class QueryBlock:
     def key_blocks(self) -> Iterator[tuple[Value, Value]]:
         """A loop that fills the room's scores and gives their first key and their number. It skips closed keys."""
         problem, room, settings = self._problem, self._room, self._problem.settings
-        turn(self.rows("query"), self.count, settings.key_width, room["turned_queries"], problem.scale)
+        turn(
+            self.rows("query"), self.count, settings.key_width, room["turned_queries"], problem.scale, settings.is_bf16
+        )
         visible = problem.visible_keys(self.first + self.count)
         with loop(0, visible, KEY_BLOCK) as first_key:
             count = minimum(visible - first_key, KEY_BLOCK)
             if self._mask:
                 count, has_bias = self._mask.survey(self.keys, first_key, count)
             with when(count > 0):
-                dot_products(
-                    *(self.keys.after(first_key), count, settings.key_width),
-                    *(room["turned_queries"], self.count, room["scores"]),
-                    lambda key, height: prefetch_rows(
-                        self.values.after(first_key + key), height, settings.value_width, 2
-                    ),
-                )
+                self._multiply(first_key, count)
                 if self._mask:
                     with when(has_bias):
                         self._add_bias(self._mask, first_key, count)
                 self._close_later_keys(first_key, count)
                 yield first_key, count
+
+    def _multiply(self, first_key: Value, count: Value) -> None:
+        room, settings = self._room, self._problem.settings
+        keys, width = self.keys.after(first_key), settings.key_width
+
+        def upcoming(key: Value, height: int) -> None:
+            prefetch_rows(self.values.after(first_key + key), height, settings.value_width, 2)
+            if settings.is_bf16:
+                prefetch_rows(keys.after(key + KEY_BLOCK), height, width, 2)
+
+        rows = paired_rows(keys, count, width, room["paired_keys"]) if settings.is_bf16 else keys
+        dot_products(rows, count, width, room["turned_queries"], self.count, room["scores"], upcoming, settings.is_bf16)
 
     def _add_bias(self, mask: Mask, first_key: Value, count: Value) -> None:
         lanes, room, scores = target().lanes, self._room, self._room["scores"]

@@ -1,0 +1,76 @@
+"""The forward attention kernel with its products in bf16."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from attrs import evolve
+
+from pdlib.cpu.codegen.target import target
+from pdlib.cpu.runtime.threads import using_threads
+from pdlib.desc.array_ops.attention import Attention
+from pdlib.desc.attr import Attr
+from tests.generated.support import THREAD_COUNTS, kernel_named, run_guarded
+from tests.generated.test_attention import by_reference, drawn, drawn_cases, request_for
+from tests.support import assert_close
+
+pytestmark = pytest.mark.skipif(not target().has_bf16, reason="this CPU has no bf16 arithmetic")
+
+
+def rounded(values):
+    return np.asarray(values, np.float32).astype(ml_dtypes.bfloat16).astype(np.float32)
+
+
+def kernel_for(op, inputs, prop_kind="forward_inference"):
+    return kernel_named(evolve(request_for(op, inputs, prop_kind), attr=Attr(fpmath_mode="bf16")), "pdlib:attention")
+
+
+def check(op, inputs, threads=1):
+    """The reference gets rounded inputs, so what is left is the rounding of the weights: 2**-8 of each at most."""
+    with using_threads(threads, exactly=True):
+        kernel = kernel_for(op, inputs)
+        assert kernel.name == "pdlib:attention_bf16"
+        actual = run_guarded(kernel, inputs)["dst"]
+    factors = {"query": inputs["query"] * np.float32(op.scale), "key": inputs["key"], "value": inputs["value"]}
+    narrow = inputs | {name: rounded(values) for name, values in factors.items()}
+    assert_close(actual, by_reference(evolve(op, scale=1.0), narrow)["dst"], 2**-8)
+    return actual
+
+
+@pytest.mark.parametrize("threads", THREAD_COUNTS)
+@pytest.mark.parametrize("mask", [None, "bool", "f32"])
+def test_lengths_and_masks(rng, mask, threads):
+    for op, inputs in drawn_cases(rng, mask, (5, 16, 17, 47, 64, 65, 150), 8):
+        check(op, inputs, threads)
+
+
+@pytest.mark.parametrize("widths", [(1, 80), (64, 64), (33, 1), (256, 128)])
+def test_widths(rng, widths):
+    check(Attention(widths[0] ** -0.5), drawn(rng, 1, 2, 1, 83, 101, *widths), 2)
+
+
+def test_one_key_gives_its_rounded_value(rng):
+    inputs = drawn(rng, 1, 1, 1, 9, 1)
+    inputs["value"][..., 0] = np.inf
+    assert np.array_equal(check(Attention(0.3), inputs), rounded(inputs["value"]).repeat(9, 2))
+
+
+def test_a_nan_spoils_only_the_queries_that_see_it(rng):
+    inputs = drawn(rng, 1, 1, 1, 100, 100)
+    inputs["key"][0, 0, -1, 3] = inputs["query"][0, 0, 0, -1] = np.nan
+    assert np.isnan(check(Attention(0.3, True), inputs)).sum(3).ravel().tolist() == [20] + [0] * 98 + [20]
+
+
+@pytest.mark.parametrize(("opened", "closed"), [(True, False), (np.float32(0), np.float32(-np.inf))])
+def test_closed_keys_have_no_effect_and_no_open_key_gives_zeros(rng, opened, closed):
+    inputs, is_open = drawn(rng, 2, 2, 1, 40, 141), rng.random((2, 1, 1, 141)) < 0.5
+    is_open[1] = False
+    inputs["mask"] = np.where(is_open, opened, closed)
+    clean = check(Attention(0.3), inputs)
+    inputs["key"][~is_open[:, :, 0]] = np.resize([np.nan, np.inf, -np.inf], (141 * 2 - is_open.sum(), 1))
+    assert np.array_equal(check(Attention(0.3), inputs), clean) and not clean[1].any()
+
+
+@pytest.mark.parametrize(("queries", "prop_kind"), [(1, "forward_inference"), (40, "forward_training")])
+def test_decoding_and_training_stay_f32(rng, queries, prop_kind):
+    op, inputs = Attention(0.3), drawn(rng, 1, 2, 1, queries, 70)
+    assert_close(run_guarded(kernel_for(op, inputs, prop_kind), inputs)["dst"], by_reference(op, inputs)["dst"])
