@@ -1,17 +1,17 @@
 """Weights that are held in int8."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pdlib.desc.array_ops.views import Transpose
 from pdlib.desc.dtypes import Array
-from pdlib.graph.constants import Derived, State, Stored
+from pdlib.graph.constants import Derived, Stored
 from pdlib.graph.passes.fold import Folded
 from pdlib.graph.passes.schemes import ROWS, Scheme, channel_codes, channel_steps, name_of
 from pdlib.plan.calibration import Layer
+from pdlib.plan.coded import Coded
 from pdlib.tracing.parameter import Parameter
 
 
@@ -24,22 +24,14 @@ class QuantizedParameter(Parameter):
     __module__ = "pdlib"  # where pickles find it
 
     def __init__(self, codes: Array, *factors: Array) -> None:
-        values = partial(_values, codes, *factors)
-        super().__init__(values())
-        self.state.keep_only(values)
-        self._rounded: tuple[State, tuple[Array, ...]] = self.state, (codes, *factors)
+        super().__init__(np.empty(0, np.float32))
+        self.state = Coded(codes, *factors)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        (state, parts), (_, arguments, attributes) = self._rounded, super().__reduce__()
-        del attributes["_rounded"]
-        return (type(self), parts, attributes) if state is self.state else (Parameter, arguments, attributes)
-
-
-def _values(codes: Array, *factors: Array) -> Array:
-    values = codes.astype(np.float32)
-    for factor in factors:
-        values *= factor
-    return values
+        state, (_, arguments, attributes) = self.state, super().__reduce__()
+        if isinstance(state, Coded):
+            return type(self), (state.codes.array, *state.factors), attributes
+        return Parameter, arguments, attributes
 
 
 def rounded(parameter: Stored, layer: Layer, scheme: Scheme) -> QuantizedParameter | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,6 +21,7 @@ from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.graph.constants import Source, States, Stored, current_states, evaluate, leaves, replacing
 from pdlib.graph.passes.fold import Folded
 from pdlib.graph.passes.lossless import Halved
+from pdlib.plan.coded import Coded
 
 _WORTH_FREEING = 2**16  # bytes
 _WORTH_TRIMMING = 2**23
@@ -76,19 +78,30 @@ class Packed(_Follower):
             data = np.asarray(values, order="C")
             if _is_halved(self.source):
                 self._replace_plain(states, lambda: data)
+            self._replace_codes(states, values, lambda: data)
             return data
         memory = Memory.from_array(np.asarray(values, self.md.dtype).reshape(self.md.shape))
         if memory.md == self.md:
+            self._replace_codes(states, values, lambda: np.asarray(memory))
             return memory._data
         packed = Memory._for_output(self.md) if room is None else Memory._wrap(self.md, room)
         memory._copy_to(packed)
         if packed.nbytes >= _WORTH_FREEING:
             self._replace_plain(states, lambda: np.asarray(packed))
+        self._replace_codes(states, values, lambda: np.asarray(packed))
         return packed._data
 
     def _replace_plain(self, states: States, read: Callable[[], Array]) -> None:
         if undo := _inverse(self.source, states):
             states[self.stored[0]].keep_only(lambda: undo(read()))
+
+    def _replace_codes(self, states: States, values: Array, read: Callable[[], Array]) -> None:
+        if isinstance(self.source, Stored) or values.dtype not in (np.int8, np.uint8) or not self.stored:
+            return
+        state = states[self.stored[0]]
+        if isinstance(state, Coded) and values.size == math.prod(shape := state.shape):
+            undo = _inverse(self.source.sources[0], states) or (lambda codes: codes.reshape(shape))
+            state.share_codes(lambda: undo(read()))
 
 
 def _is_halved(source: Source) -> bool:

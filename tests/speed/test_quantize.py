@@ -1,5 +1,7 @@
+import gc
 import pickle
 import pickletools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import pdlib
 from pdlib import nn
 from pdlib.cpu.codegen.target import target
+from pdlib.cpu.runtime.program import allocate
 from tests.support import assert_close, normal, run_python
 
 
@@ -215,3 +218,45 @@ def test_u8_residuals_cost_no_step_and_hide_no_nan(rng):
     other[0, 0, 2, 2] = np.nan
     with pytest.raises(pdlib.ArgumentError, match="NaN"):
         small(x, other)
+
+
+def with_negative_scales(rng):
+    model = nn.Sequential(nn.Conv2d(128, 256, 3), nn.BatchNorm2d(256), nn.ReLU(), nn.Conv2d(256, 256, 3))
+    model[1].weight = np.where(np.arange(256) < 5, -1.0, 0.5)
+    return model, normal(rng, 2, 128, 7, 7)
+
+
+def with_a_long_table(rng):
+    model = Tied(rng)
+    model.table = nn.Embedding(4000, 256)
+    return model, rng.integers(0, 500, 30)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rng: (nn.Sequential(nn.Linear(768, 768), nn.ReLU(), nn.Linear(768, 700)), normal(rng, 9, 768)),
+        lambda rng: (nn.Linear(1024, 1024), normal(rng, 1, 1024)),
+        with_negative_scales,
+        with_a_long_table,
+    ],
+)
+def test_the_codes_are_held_once(rng, make, monkeypatch):
+    monkeypatch.setattr("pdlib.plan.weights.pieces", lambda sizes: map(allocate, sizes))  # which tracemalloc sees
+    model, x = make(rng)
+    data = pickle.dumps(pdlib.quantize(model, x))
+    gc.collect()
+    tracemalloc.start()
+    try:
+        small = pickle.loads(data)
+        before, result = pickle.dumps(small), small(x)
+        gc.collect()
+        held = sum(
+            trace.size for trace in tracemalloc.take_snapshot().traces if trace.domain == np.lib.tracemalloc_domain
+        )
+    finally:
+        tracemalloc.stop()
+    share = (held - result.nbytes) / sum(values.nbytes for values in model.state_dict().values())
+    assert 0.24 < share < (0.35 if target().has_vnni else 0.6)  # 7-bit weights cannot stand in for the codes
+    assert pickle.dumps(small) == before
+    np.testing.assert_array_equal(pickle.loads(before)(x[:1]), small(x[:1]))
