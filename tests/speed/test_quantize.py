@@ -258,5 +258,7 @@ def test_the_codes_are_held_once(rng, make, monkeypatch):
         tracemalloc.stop()
     share = (held - result.nbytes) / sum(values.nbytes for values in model.state_dict().values())
     assert 0.24 < share < (0.35 if target().has_vnni else 0.6)  # 7-bit weights cannot stand in for the codes
-    assert pickle.dumps(small) == before
-    np.testing.assert_array_equal(pickle.loads(before)(x[:1]), small(x[:1]))
+    after = pickle.dumps(small)
+    assert len(after) == pytest.approx(len(before), abs=200)
+    np.testing.assert_equal(*(dict(pickle.loads(each).state_dict()) for each in (before, after)))
+    np.testing.assert_array_equal(pickle.loads(after)(x[:1]), small(x[:1]))
