@@ -92,8 +92,16 @@ def model():
         rates = [1]
 
     settings.SCALE = 1
+    config, child = Config(inner=types.SimpleNamespace(scale=0.0)), Module(size=1, config=Config())
     return Net(
-        config=Config(inner=types.SimpleNamespace(scale=0.0)),
+        config=config,
+        weak=weakref.ref(config),
+        weak_child=weakref.ref(child),
+        weak_values=weakref.WeakValueDictionary(c=config),
+        weak_set=weakref.WeakSet([child]),
+        event=threading.Event(),
+        record=np.ones(1, [("a", "f4")])[0],
+        polynomial=np.poly1d([1.0, 2.0]),
         slotted=Slotted(),
         items=[1, 2],
         nested={"a": [1], "b": 2},
@@ -101,7 +109,7 @@ def model():
         array=np.ones(3),
         history=[],
         local=threading.local(),
-        child=Module(size=1, config=Config()),
+        child=child,
         configs=[Config(), Config()],
         counter=itertools.count(),
         counts=collections.defaultdict(int),
@@ -126,6 +134,13 @@ def is_valid(watch):
 
 
 READS = [
+    ("m.weak().scale", "m.config.scale = 2.0"),
+    ("m.weak_child().size", "m.child.size = 2"),
+    ("m.weak_values['c'].scale", "m.config.scale = 2.0"),
+    ("[child.size for child in m.weak_set]", "m.child.size = 2"),
+    ("m.event.is_set()", "m.event.set()"),
+    ("m.record['a']", "m.record['a'] = 2"),
+    ("m.polynomial(1)", "m.polynomial[0] = 5"),
     ("m.config.scale", "m.config.scale = 2.0"),
     ("m.config.scale", "m.config.scale = 1"),
     ("m.config.scale", "del m.config.scale; m.config.__dict__['scale'] = True"),

@@ -2,6 +2,8 @@
 
 import functools
 import gc
+import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from types import (
@@ -27,7 +29,9 @@ from pdlib.tracing.watching.snapshots import MISSING, Snapshot, instance_dict
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), CodeType, object})
 BOUND = (MethodType, BuiltinFunctionType, MethodWrapperType)
 _VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
-_RECORD_PACKAGES = {"types", "argparse", "collections", "configparser", "os", "queue"}  # of plain data
+# Packages and classes of plain data.
+_RECORD_PACKAGES = {"types", "argparse", "collections", "configparser", "os", "queue", "weakref", "_weakrefset"}
+_RECORD_CLASSES = (threading.Event, np.poly1d)
 
 
 def is_record(value: object) -> bool:
@@ -35,16 +39,20 @@ def is_record(value: object) -> bool:
     cls = type(value)
     if issubclass(cls, Opaque | Enum):
         return False
+    if issubclass(cls, _RECORD_CLASSES):
+        return True
     return is_user_class(cls) or (package_of(cls.__module__) in _RECORD_PACKAGES and cls.__dictoffset__ != 0)
 
 
 def wrapped_by(value: Any) -> list[Any]:
-    """The functions and arguments inside a method, a partial, a property or a library's decorator."""
+    """The functions and arguments inside a method, a partial, a property, a weak reference or a decorator."""
     kind = type(value)
     if kind in BOUND:
         return [getattr(value, "__func__", None), value.__self__]
     if issubclass(kind, functools.partial | functools.partialmethod):
         return [value.func, *value.args, *value.keywords.values()]
+    if issubclass(kind, weakref.ref):
+        return [weakref.ref.__call__(value)]
     if issubclass(kind, property):
         return [value.fget]
     if issubclass(kind, functools.cached_property):

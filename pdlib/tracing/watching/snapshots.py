@@ -109,7 +109,7 @@ def of_contents(value: Any) -> Snapshot | None:
         return _of_collection(value)
     if isinstance(value, np.ndarray):
         return None if _is_frozen(value) else _of_array(value)
-    if isinstance(value, bytearray | array.array | memoryview):
+    if isinstance(value, bytearray | array.array | memoryview | np.void):
         return _of_reading(lambda: bytes(value))
     if isinstance(value, ContextVar):
         return _of_reading(lambda: value.get(MISSING))
