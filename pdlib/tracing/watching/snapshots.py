@@ -109,8 +109,10 @@ def of_contents(value: Any) -> Snapshot | None:
         return _of_collection(value)
     if isinstance(value, np.ndarray):
         return None if _is_frozen(value) else _of_array(value)
-    if isinstance(value, bytearray | array.array | memoryview | np.void):
+    if isinstance(value, bytearray | array.array | memoryview):
         return _of_reading(lambda: bytes(value))
+    if isinstance(value, np.void):  # a record, which is a view of its array
+        return _of_reading(value.tobytes)
     if isinstance(value, ContextVar):
         return _of_reading(lambda: value.get(MISSING))
     if is_generator(value):
