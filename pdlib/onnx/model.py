@@ -120,7 +120,8 @@ class Model(Module):
             try:
                 return self._run_whole(given)
             except Boundary:
-                self._pdlib_segments = self._new_segments()
+                # In one step, because plans are keyed by the numbers that the first thread's segments give.
+                vars(self).setdefault("_pdlib_segments", self._new_segments())
         return self._run_in_segments(given, Runner(self._run_plan))
 
     def forward(self, /, *arguments: Any, **feeds: Any) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from pdlib.tracing.watching.observed import BOOKKEEPING, ObservedClass, is_observed
 from pdlib.tracing.watching.origins import is_quiet, is_user_function, package_of
 from pdlib.tracing.watching.outside import BOUND
-from pdlib.tracing.watching.reads import CONTAINERS, UNKNOWN, Reads, ResultOf, is_key
+from pdlib.tracing.watching.reads import CONTAINERS, UNKNOWN, WRITING_METHODS, Reads, ResultOf, is_key
 from pdlib.tracing.watching.refusals import refuse_if_unrepeatable, write_error
 from pdlib.tracing.watching.snapshots import MISSING, class_member
 
@@ -129,6 +129,9 @@ def _refuse_writer(reads: Reads, function: Any, receiver: Any, arguments: list[A
         refuse_write(reads, arguments[list(keywords).index("out") - len(keywords)], "the contents of")
     if isinstance(function, np.ufunc) and len(arguments) - len(keywords) > function.nin:
         refuse_write(reads, arguments[function.nin], "the contents of")
+    is_unbound = getattr(function, "__objclass__", None) in CONTAINERS  # as `list.append` is
+    if is_unbound and arguments and name in WRITING_METHODS - {"setdefault"}:
+        refuse_write(reads, arguments[0], "the contents of")
     if isinstance(receiver, CONTAINERS):
         if name == "setdefault" and arguments and is_key(arguments[0]) and arguments[0] not in receiver:
             refuse_write(reads, receiver, "the contents of")
