@@ -16,13 +16,15 @@ import numpy as np
 from attrs import evolve
 
 import pdlib
+import pdlib.onnx
 from benchmarks.case import Cases, Contender, Contenders, Row, Settings, normal
 from benchmarks.files import kept
 from benchmarks.measure import compare, result_of
 from benchmarks.models import draw_weights, tensors, twin
 from benchmarks.networks import NETWORKS
-from benchmarks.peers import Build, exported, onnxruntime_contender
+from benchmarks.peers import Build, export, exported, load_torch, onnxruntime_contender
 from benchmarks.runtimes import load_onnxruntime, load_openvino
+from benchmarks.suites.generation import _export as export_smollm
 from benchmarks.suites.sentences import _sentences
 from examples.models import minilm, smollm
 from pdlib import nn
@@ -34,6 +36,7 @@ _UNCHECKED = np.inf  # the notes report the disagreement instead
 def cases(settings: Settings) -> Cases:
     for precision in ("bf16", "int8"):
         yield f"trained minilm {precision}", partial(_minilm, settings, precision)
+        yield f"distilbert {precision}", partial(_distilbert, settings, precision)
         for name in ("vit_b16", "resnet50", "efficientnet_b0"):
             yield f"{name} {precision}", partial(_network, settings, name, precision)
         yield f"trained smollm {precision}, a token", partial(_token, settings, precision)
@@ -72,8 +75,28 @@ def _minilm(settings: Settings, precision: str) -> Row:
     return evolve(row, notes=row.notes | {"1000 (1 - cosine)": 1000 * float(1 - cosines.mean())})
 
 
+def _distilbert(settings: Settings, precision: str) -> Row:
+    """All libraries run one file."""
+    rng, mask = settings.rng(), np.ones((1, 128), np.int64)
+    inputs, *samples = ((rng.integers(1000, 30000, mask.shape), mask) for _ in range(5))
+    path = kept(f"distilbert-{settings.seed}.onnx", partial(_write_distilbert, settings.seed, inputs))
+    model = pdlib.onnx.load(path)
+    contenders = {f"pdlib {precision}": Contender(partial(_narrowed(model, precision, samples), *inputs))}
+    contenders |= _peers_on(settings, "distilbert", lambda: path, inputs, samples if precision == "int8" else None)
+    return _compared(settings, contenders, model(*inputs), precision)
+
+
+def _write_distilbert(seed: int, inputs: Sequence[Array], path: Path) -> None:
+    torch = load_torch()
+    from transformers import DistilBertConfig, DistilBertModel
+
+    torch.manual_seed(seed)
+    model = DistilBertModel(DistilBertConfig()).eval().requires_grad_(False)
+    path.write_bytes(export(lambda ids, mask: model(ids, mask).last_hidden_state, inputs))
+
+
 def _token(settings: Settings, precision: str) -> Row:
-    """Against pdlib's own f32, which the suite `generation` compares with ONNX Runtime's."""
+    """The token after 64 others, against pdlib's own f32 and ONNX Runtime's."""
     from tokenizers import Tokenizer
 
     text = " ".join(settings.rng().permutation(_sentences())[:30])
@@ -83,9 +106,21 @@ def _token(settings: Settings, precision: str) -> Row:
         name: Contender(partial(each, ids[:, 64:65], each(ids[:, :64])[1]), lambda result: result[0])
         for name, each in models.items()
     }
+    if "onnxruntime" in settings.peers:
+        contenders["onnxruntime"] = _token_in_onnxruntime(ids[:, :64], ids[:, 64:65])
     row = _compared(settings, contenders, result_of(contenders["pdlib f32"])[0], f"decoding in {precision}")
     narrow, exact = (_perplexity(each, ids[:, : 24 if settings.quick else 200]) for each in models.values())
     return evolve(row, notes=row.notes | {"perplexity over f32's": narrow / exact})
+
+
+def _token_in_onnxruntime(prompt: Array, token: Array) -> Contender:
+    from huggingface_hub import hf_hub_download
+
+    path = kept("smollm.onnx", partial(export_smollm, hf_hub_download(smollm.REPOSITORY, "model.safetensors")))
+    config = smollm.Config()
+    empty = [np.zeros((1, config.key_heads, 0, config.width // config.heads), np.float32)] * (2 * config.layers)
+    _, *cache = onnxruntime_contender(path, [prompt, *empty]).call()
+    return Contender(onnxruntime_contender(path, [token, *cache]).call, lambda result: result[0][:, -1])
 
 
 def _perplexity(model: Any, ids: Array) -> float:
@@ -117,9 +152,14 @@ def _compared(settings: Settings, contenders: Contenders, exact: Array, group: s
 
 
 def _peers(settings: Settings, name: str, build: Build, inputs: Sequence[Array], samples: Any) -> Contenders:
+    return _peers_on(settings, name, partial(exported, settings, name, build, inputs), inputs, samples)
+
+
+def _peers_on(
+    settings: Settings, name: str, path: Callable[[], str], inputs: Sequence[Array], samples: Any
+) -> Contenders:
     """The runtimes as they come and, given `samples`, ONNX Runtime in int8."""
     contenders: Contenders = {}
-    path: Callable[[], str] = partial(exported, settings, name, build, inputs)
     if "onnxruntime" in settings.peers:
         contenders["onnxruntime"] = onnxruntime_contender(path(), inputs)
         if samples:
