@@ -26,6 +26,7 @@ Choices = Mapping[Stored, Choice]
 Step = tuple[Stored, Choice]  # that widens one layer
 
 BISECTIONS = 2
+LEAST_SPREAD = 0.1  # of an output's RMS; one that hardly varies must not forbid all rounding
 
 _PRECISIONS = {GRID: "int8", ROWS: "int8", WEIGHTS: "int8 weights", BF16: "bf16"}
 
@@ -59,8 +60,8 @@ def quantize(model: Model, samples: Any, tolerance: float = 0.1) -> Model:
     """A copy of `model` whose linear, convolution and embedding layers are in int8, as far as `tolerance` allows.
 
     `samples` is one batch of typical input, or an iterable of batches. A batch is an array, a tuple of arguments or a
-    dict of keyword arguments. Layers stay in a wider type until no output has a relative RMS error above `tolerance`
-    on the samples. The copy's `quantization` says which, and why.
+    dict of keyword arguments. Layers stay in a wider type until no output's RMS error on the samples is above
+    `tolerance` times its standard deviation. The copy's `quantization` says which, and why.
     """
     from tqdm import tqdm  # late, since it slows `import pdlib`
 
@@ -181,7 +182,10 @@ class _Search:
 
 
 def _relative_error(actual: Sequence[Sequence[Array]], expected: Sequence[Sequence[Array]]) -> float:
-    """The largest of any output, over all calls. Where the expected value is not finite, it must be met."""
+    """The largest of any output, over all calls. Where the expected value is not finite, it must be met.
+
+    It is relative to the output's spread, since an offset that all logits share would hide what changes their order.
+    """
     sums: dict[int, Array] = {}
     for call in zip(actual, expected, strict=True):
         for position, (got, wanted) in enumerate(zip(*call, strict=True)):
@@ -189,7 +193,10 @@ def _relative_error(actual: Sequence[Sequence[Array]], expected: Sequence[Sequen
             if not np.array_equal(got[~is_finite], wanted[~is_finite], equal_nan=True):
                 return math.inf
             exact = wanted[is_finite].astype(np.float64)
-            squares = np.array([np.square(got[is_finite] - exact).sum(), np.square(exact).sum()])
-            sums[position] = sums.get(position, 0) + squares
-    errors = [math.sqrt(error / max(size, 1e-300)) for error, size in sums.values()]
+            parts = np.square(got[is_finite] - exact).sum(), np.square(exact).sum(), exact.sum(), exact.size
+            sums[position] = sums.get(position, 0) + np.array(parts)
+    errors = [
+        math.sqrt(error / max(squares - total**2 / max(count, 1), LEAST_SPREAD**2 * squares, 1e-300))
+        for error, squares, total, count in sums.values()
+    ]
     return math.inf if any(map(math.isnan, errors)) else max(errors, default=0.0)

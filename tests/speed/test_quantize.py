@@ -262,3 +262,13 @@ def test_the_codes_are_held_once(rng, make, monkeypatch):
     assert len(after) == pytest.approx(len(before), abs=200)
     np.testing.assert_equal(*(dict(pickle.loads(each).state_dict()) for each in (before, after)))
     np.testing.assert_array_equal(pickle.loads(after)(x[:1]), small(x[:1]))
+
+
+def test_an_offset_of_all_outputs_hides_no_error(rng):
+    layer, x = nn.Linear(64, 64), normal(rng, 32, 64)
+    layer.weight, layer.bias = normal(rng, 64, 64) / 8, np.zeros(64)
+    centred = pdlib.quantize(layer, x).quantization.error
+    layer.bias = np.full(64, -8.0)
+    assert pdlib.quantize(layer, x).quantization.error == pytest.approx(centred, rel=0.01)
+    layer.bias = np.full(64, 1000.0)
+    assert pdlib.quantize(layer, x).quantization.error == pytest.approx(centred / 100, rel=0.2)
