@@ -10,6 +10,7 @@ from pdlib.cpu.generated.expression.variant import Variant
 from pdlib.cpu.generated.expression.walk import Arguments, Span, moved, vectors_in
 
 BAND_WIDTH = 64  # elements of each row that are transposed before they are used
+BANDS_AHEAD = 4
 
 
 def along_rows(launch: Launch, variant: Variant) -> None:
@@ -59,6 +60,7 @@ def _turn(src: Pointer, stride: Value, room: Pointer, width: Value, mask: Value 
         offset, columns = at * stride, []
         for _ in range(tile[1]):
             columns.append(src.load(offset, mask))
+            src.prefetch(offset + BANDS_AHEAD * lanes, level=2)  # these are too many streams for the processor
             offset = minimum(offset + stride, last)
         for row, values in enumerate(transposed(columns * (lanes // tile[1]))[: tile[0]]):
             (room + at).store(row * BAND_WIDTH, values)

@@ -25,8 +25,8 @@ LARGEST_PARTS = 32 * 2**20  # of the partial gradients
 # Counts of tiles
 MANY_TILES = 128
 SMALLEST_BLOCK = 12  # where the weights stay in the cache
-STREAMING_BLOCK = 36  # the least where they do not
-LARGEST_BLOCK = 48
+STREAMING_BLOCK = 54  # the least where they do not
+LARGEST_BLOCK = 102
 GRADIENT_BLOCK = 16
 PIECE_READS = 64  # the read channels of a piece of the weights' gradient
 
