@@ -20,12 +20,12 @@ class CpuEngine:
 
     def choose(self, request: Request) -> Kernel:
         """The first kernel that is not slow, or else the first."""
-        return _first(request, IMPLEMENTATIONS)
+        return _first(request, _entries(request.kind))
 
     def choices(self, request: Request) -> Iterator[Kernel]:
         """Every kernel, each name once."""
         seen = set()
-        for kernels in _offers(request, IMPLEMENTATIONS, []):
+        for kernels in _offers(request, _entries(request.kind), []):
             for kernel in kernels:
                 if kernel.name not in seen:
                     seen.add(kernel.name)
@@ -42,7 +42,11 @@ class CpuEngine:
 
 def fastest(request: Request) -> Kernel:
     """The kernel for a step of a plan: as `CpuEngine.choose`, but entries that lead in plans are asked first."""
-    return _first(request, sorted(IMPLEMENTATIONS, key=attrgetter("leads_in_plans"), reverse=True))
+    return _first(request, sorted(_entries(request.kind), key=attrgetter("leads_in_plans"), reverse=True))
+
+
+def _entries(kind: str) -> list[Implementation]:
+    return [entry for entry in tuple(IMPLEMENTATIONS) if entry.kinds is None or kind in entry.kinds]
 
 
 def _first(request: Request, entries: Iterable[Implementation]) -> Kernel:
@@ -59,11 +63,10 @@ def _first(request: Request, entries: Iterable[Implementation]) -> Kernel:
 
 
 def _offers(request: Request, entries: Iterable[Implementation], reasons: list[str]) -> Iterator[Iterator[Kernel]]:
-    """For each implementation of the request's kind, its kernels. Those that decline add to `reasons`."""
-    kind, data_type, features = request.kind, request.data_type, request.features
-    for entry in tuple(entries):
-        if entry.kinds is None or kind in entry.kinds:
-            yield _offer(entry, request, data_type, features, reasons)
+    """For each of `entries`, its kernels. Those that decline add to `reasons`."""
+    data_type, features = request.data_type, request.features
+    for entry in entries:
+        yield _offer(entry, request, data_type, features, reasons)
 
 
 def _offer(

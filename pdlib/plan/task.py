@@ -15,7 +15,7 @@ from pdlib.cpu.runtime.program import Buffer, GeneratedCall, PrimitiveCall, Prog
 from pdlib.desc.array_ops.epilogue import Epilogue
 from pdlib.desc.attr import NO_ATTR, Attr
 from pdlib.desc.dtypes import Array
-from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.memory_desc import MemoryDesc, strided_md
 from pdlib.desc.op import Op
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
@@ -101,7 +101,12 @@ class Task:
 
     def _answer(self, value_of: ValueOf, tuner: Tuner | None = None) -> tuple[Request, Kernel, tuple[str, ...]]:
         mds = {name: layout.md(value_of) for name, layout in self.layouts if name not in self.packed}
-        asked = {name: self._open(name, layout, value_of) or mds[name] for name, layout in self.layouts}
+        asked = {
+            name: strided_md(map_sizes(value_of, layout.shape), layout.data_type, None)
+            if name in self._open_names
+            else mds[name]
+            for name, layout in self.layouts
+        }
         forward, hint = self.forward._answer(value_of)[:2] if self.forward else (None, None)
         op = with_sizes(self.op, value_of)
         request = Request(op, self.prop_kind, asked, self.attr, forward, hint, self.epilogue)
@@ -112,15 +117,18 @@ class Task:
             kernel = with_pinned_layouts(kernel, request.with_mds(mds))
         return request, kernel, notes
 
-    def _open(self, name: str, layout: Layout, value_of: ValueOf) -> MemoryDesc | None:
-        """The open descriptor of weights that are packed, or that a reorder within the step serves best."""
-        declared, op = self.op.tensor(name), self.op
-        is_taken_plain = op.kind in ("inner_product", "matmul") or (
-            op.kind == "rnn" and self.forward and "diff" not in name
-        )
-        if name in self.packed or (declared and declared.role == "weights" and not is_taken_plain):
-            return MemoryDesc.from_layout(map_sizes(value_of, layout.shape), layout.data_type)
-        return None
+    @cached_property
+    def _open_names(self) -> list[str]:
+        """The weights that are packed, or that a reorder within the step serves best."""
+
+        def is_open(name: str) -> bool:
+            declared, kind = self.op.tensor(name), self.op.kind
+            is_taken_plain = kind in ("inner_product", "matmul") or (
+                kind == "rnn" and self.forward and "diff" not in name
+            )
+            return name in self.packed or bool(declared and declared.role == "weights" and not is_taken_plain)
+
+        return [name for name, _ in self.layouts if is_open(name)]
 
     def _with_known_weights(self, request: Request, kernel: Kernel) -> Kernel:
         """`kernel` on weights as they were packed for other sizes, if it takes those too."""
