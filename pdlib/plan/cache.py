@@ -139,6 +139,7 @@ def _trim(size: int) -> None:
     while len(entries) > size or (excess > 0 and len(entries) > _FEWEST_KEPT):
         entry = entries.pop()
         excess -= entry.nbytes
+        PlanCache._entries.pop(id(entry), None)  # a running call or a traceback may still hold it
         if (cache := entry.home()) is not None:
             cache.pop(entry.key, None)
             if not size:
