@@ -136,6 +136,6 @@ def _kernel(request: Request, descriptor: Handle, name: str, threads: int) -> Ke
             arguments.append((c.DNNL_ARG_WORKSPACE, borrowed("workspace"), at["workspace"]))
         if scratch_nbytes := c.dnnl_memory_desc_get_size(borrowed("scratchpad")):
             arguments.append((c.DNNL_ARG_SCRATCHPAD, borrowed("scratchpad"), program.scratch(scratch_nbytes)))
-        program.add_primitive(primitive(), threads, arguments)
+        program.add_primitive(primitive(), threads, arguments, (descriptor, c_mds))
 
     return Kernel(name, mds, emit, faults.is_slow(request, name), descriptor)

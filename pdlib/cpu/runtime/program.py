@@ -87,11 +87,15 @@ class Ref(NamedTuple):
 
 
 class PrimitiveCall(NamedTuple):
-    """A oneDNN primitive. Each argument is its number, its C descriptor and its place."""
+    """A oneDNN primitive. Each argument is its number, its C descriptor and its place.
+
+    `owners` keeps those descriptors alive, since a call may outlive the kernel that emitted it.
+    """
 
     primitive: Handle
     threads: int
     arguments: Sequence[tuple[int, Any, Ref]]
+    owners: object
 
 
 class GeneratedCall(NamedTuple):
@@ -135,9 +139,11 @@ class Program:
         """Append a `PythonCall`."""
         self.calls.append(PythonCall(function, may_set_threads))
 
-    def add_primitive(self, primitive: Handle, threads: int, arguments: Iterable[tuple[int, Any, Ref]]) -> None:
+    def add_primitive(
+        self, primitive: Handle, threads: int, arguments: Iterable[tuple[int, Any, Ref]], owners: object
+    ) -> None:
         """Append a `PrimitiveCall`."""
-        self.calls.append(PrimitiveCall(primitive, threads, list(arguments)))
+        self.calls.append(PrimitiveCall(primitive, threads, list(arguments), owners))
 
     def add_generated(
         self, code: Code, threads: int, *arguments: Ref | int | float, on_failure: Callable[[], object] | None = None
