@@ -7,6 +7,7 @@ import pytest
 
 import pdlib
 from pdlib import nn
+from pdlib.cpu.runtime.program import release_scratch
 from pdlib.nn import functional as F
 from tests.graph.support import Function, assert_gradients, calls_in
 from tests.nn import reference
@@ -125,7 +126,8 @@ def test_nearest_positions_are_exact():
 def test_cross_entropy_over_many_classes_builds_no_one_hot_array(rng):
     logits, labels = normal(rng, 16, 50_000), rng.integers(0, 50_000, 16)
     expected = -np.log(reference.softmax(logits.astype(float))[range(16), labels]).mean()
-    F.cross_entropy(logits[:2], labels[:2])
+    F.cross_entropy(logits, labels)
+    release_scratch()  # so that it is made again, at the size that this call needs
     tracemalloc.start()
     try:
         (loss, gradient), peak = F.cross_entropy(logits, labels), tracemalloc.get_traced_memory()[1]
