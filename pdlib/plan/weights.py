@@ -14,12 +14,12 @@ import numpy as np
 from pdlib.cpu.memory import Memory
 from pdlib.cpu.runtime.heap import release_free_memory
 from pdlib.cpu.runtime.pages import pieces
-from pdlib.desc.array_ops.views import Reshape, Transpose
+from pdlib.desc.array_ops.views import Transpose
 from pdlib.desc.checks import Shape
 from pdlib.desc.dtypes import Array
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.graph.constants import Source, States, Stored, current_states, evaluate, leaves, replacing
-from pdlib.graph.passes.fold import Folded
+from pdlib.graph.passes.fold import Folded, only_rearranges
 from pdlib.graph.passes.lossless import Halved
 from pdlib.plan.coded import Coded
 
@@ -114,8 +114,8 @@ def _inverse(source: Source, states: States) -> Callable[[Array], Array] | None:
         shape = states[source].shape
         return lambda values: values.reshape(shape)
     function = source.function
-    is_view = isinstance(function, Folded) and isinstance(function.op, Reshape | Transpose)
-    if not (is_view or _is_halved(source)) or (further := _inverse(source.sources[0], states)) is None:
+    is_lossless = only_rearranges(function) or _is_halved(source)
+    if not is_lossless or (further := _inverse(source.sources[0], states)) is None:
         return None
     if not isinstance(function, Folded):
         return lambda values: further(values.astype(np.float32))

@@ -7,7 +7,7 @@ import numpy as np
 from attrs import frozen
 
 from pdlib.desc.array_ops.base import ArrayOp
-from pdlib.desc.array_ops.views import View
+from pdlib.desc.array_ops.views import Reshape, Transpose, View
 from pdlib.desc.checks import Shape
 from pdlib.desc.dtypes import DTYPES, Array
 from pdlib.desc.kinds.variadic import Concat
@@ -65,3 +65,8 @@ def fold_constants(changing: Container[Stored] = ()) -> Rule:
         return folded(node, changing)
 
     return fold
+
+
+def only_rearranges(function: object) -> bool:
+    """Whether the function of a derived constant gives all its source's values, in another shape or order."""
+    return isinstance(function, Folded) and isinstance(function.op, Reshape | Transpose)

@@ -1,4 +1,4 @@
-"""Stores f32 weights in bf16 where that loses no bit, as it does not for a checkpoint that was saved in bf16.
+"""Stores f32 weights in bf16 where that loses no bit, as with a checkpoint that was saved in bf16.
 
 The arithmetic stays f32. A large model then takes half the memory, and a few rows wait half as long for its weights.
 """
@@ -11,7 +11,6 @@ from attrs import frozen
 
 from pdlib.desc.array_ops.indexing import Gather
 from pdlib.desc.array_ops.narrow_product import NarrowProduct
-from pdlib.desc.array_ops.views import Reshape, Transpose
 from pdlib.desc.attr import NO_ATTR
 from pdlib.desc.checks import Shape
 from pdlib.desc.dtypes import DTYPES, Array
@@ -19,7 +18,7 @@ from pdlib.graph import ops
 from pdlib.graph.constants import Source, Stored, derived, fits_bf16
 from pdlib.graph.node import Node, Value, ordered
 from pdlib.graph.passes.dense import as_narrow_product, is_shared, looked_up, without_views
-from pdlib.graph.passes.fold import Folded
+from pdlib.graph.passes.fold import only_rearranges
 from pdlib.graph.passes.schemes import is_dense
 from pdlib.graph.rewriter import Replacement, Uses, rewrite
 
@@ -46,8 +45,8 @@ class Halved:
 def halved(roots: Sequence[Value]) -> list[Value]:
     """The graph with bf16 weights in each dense layer and table whose present values are exactly that."""
     nodes = ordered(roots)
-    found = {node: value for node in nodes if (value := _weights(node)) is not None and _fits(value)}
-    if sum(math.prod(value.shape) for value in found.values()) < FEWEST_WEIGHTS:
+    found = [value for value in map(_weights, nodes) if value is not None and _fits(value)]
+    if sum(math.prod(value.shape) for value in found) < FEWEST_WEIGHTS:
         return list(roots)
     tables = looked_up(nodes)
 
@@ -85,5 +84,4 @@ def _rearranged(source: Source) -> Stored | None:
     """The stored array whose values `source` has in another order, if there is one."""
     if isinstance(source, Stored):
         return source
-    is_view = isinstance(source.function, Folded) and isinstance(source.function.op, Reshape | Transpose)
-    return _rearranged(source.sources[0]) if is_view else None
+    return _rearranged(source.sources[0]) if only_rearranges(source.function) else None
