@@ -6,8 +6,8 @@ import pytest
 from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import in_vectors, loop, when
 from pdlib.cpu.codegen.memory import Variable
+from pdlib.cpu.codegen.registers import across, intrinsic, lane_numbers, maximum, transposed, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import across, intrinsic, lane_numbers, maximum, transposed, vector
 from pdlib.cpu.generated.tiles import multiply_add, widest_tile, zero_tile
 from pdlib.cpu.runtime.program import Runner
 from tests.support import assert_close, normal

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pdlib.cpu.codegen.memory import Variable, first_lanes
+from pdlib.cpu.codegen.registers import Operand, Register, as_register
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Operand, Value, as_value
 from pdlib.cpu.codegen.writer import current
 
 
 @contextmanager
-def when(condition: Value) -> Iterator[None]:
+def when(condition: Register) -> Iterator[None]:
     """Run the block if the scalar `condition` holds."""
     writer = current.get()
     body, end = writer.name(), writer.name()
@@ -20,7 +20,7 @@ def when(condition: Value) -> Iterator[None]:
 
 
 @contextmanager
-def as_long_as(condition: Callable[[], Value]) -> Iterator[None]:
+def as_long_as(condition: Callable[[], Register]) -> Iterator[None]:
     """Run the block again and again, while `condition()` holds."""
     writer = current.get()
     body, end = writer.name(), writer.name()
@@ -31,24 +31,24 @@ def as_long_as(condition: Callable[[], Value]) -> Iterator[None]:
 
 
 @contextmanager
-def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Register]:
     """As `range`, with a positive step."""
-    counter = Variable(as_value(start))
+    counter = Variable(as_register(start))
     with as_long_as(lambda: counter.value < stop):
         position = counter.value
         yield position
         counter.value = position + step
 
 
-def in_vectors(start: Operand, stop: Operand) -> Iterator[tuple[Value, Value | None]]:
+def in_vectors(start: Operand, stop: Operand) -> Iterator[tuple[Register, Register | None]]:
     """For a `for` loop: the position of each whole vector with no mask, and then that of the rest with its mask."""
-    lanes, count = target().lanes, as_value(stop) - start
-    end = as_value(stop) - (count & (lanes - 1))
+    lanes, count = target().lanes, as_register(stop) - start
+    end = as_register(stop) - (count & (lanes - 1))
     with loop(start, end, lanes) as position:
         yield position, None
     with when((end < stop) & (count > 0)):
-        yield end, first_lanes(as_value(stop) - end)
+        yield end, first_lanes(as_register(stop) - end)
 
 
-def _branch(condition: Value, taken: str, otherwise: str, next_block: str) -> None:
+def _branch(condition: Register, taken: str, otherwise: str, next_block: str) -> None:
     current.get().lines += [f"br {condition.typed}, label %{taken}, label %{otherwise}", f"{next_block}:"]

@@ -10,7 +10,7 @@ from functools import cache
 from pdlib.cffi_build.library import library
 from pdlib.cpu.codegen.control import when
 from pdlib.cpu.codegen.memory import Pointer, Variable, stack_array
-from pdlib.cpu.codegen.values import Operand, Value, as_value, constant, emit, llvm_type
+from pdlib.cpu.codegen.registers import Operand, Register, as_register, constant, emit, llvm_type
 from pdlib.cpu.codegen.writer import Writer, current
 
 
@@ -20,7 +20,7 @@ def _address(symbol: str) -> int:
     return library().address(symbol)
 
 
-def call_c(function: str | Value, result: str | None, *arguments: Value) -> Value:
+def call_c(function: str | Register, result: str | None, *arguments: Register) -> Register:
     """Call a C function: a pointer, or the name of one that libdnnl has or links. `result` is the kind it returns."""
     callee = f"inttoptr (i64 {_address(function)} to ptr)" if isinstance(function, str) else function.name
     instruction = f"call {llvm_type(result) if result else 'void'} {callee}({', '.join(a.typed for a in arguments)})"
@@ -30,7 +30,7 @@ def call_c(function: str | Value, result: str | None, *arguments: Value) -> Valu
     return constant(False, "bool")
 
 
-def as_pointer(kind: str, word: Value) -> Pointer:
+def as_pointer(kind: str, word: Register) -> Pointer:
     """The address that an s64 holds."""
     return Pointer(kind, emit("pointer", 0, f"inttoptr {word.typed} to ptr"))
 
@@ -42,20 +42,20 @@ class Launch:
     """
 
     def __init__(self) -> None:
-        self.words, self._status = (Pointer("s64", Value("pointer", 0, name)) for name in ("%words", "%status"))
-        self.thread, self.threads = (Value("s64", 0, name) for name in ("%thread", "%threads"))
+        self.words, self._status = (Pointer("s64", Register("pointer", 0, name)) for name in ("%words", "%status"))
+        self.thread, self.threads = (Register("s64", 0, name) for name in ("%thread", "%threads"))
         self._read = 0
 
-    def integer(self) -> Value:
+    def integer(self) -> Register:
         """The next argument, an int, as s64."""
         self._read += 1
         return self.words[self._read]
 
-    def integers(self, count: int) -> list[Value]:
+    def integers(self, count: int) -> list[Register]:
         """The next `count` arguments."""
         return [self.integer() for _ in range(count)]
 
-    def real(self) -> Value:
+    def real(self) -> Register:
         """The next argument, a float, as f32."""
         return self.integer().as_bits("f64").to("f32")
 
@@ -67,9 +67,9 @@ class Launch:
         """The arguments that are left, for a table whose length changes from call to call."""
         return self.words + (self._read + 1)
 
-    def share(self, count: Operand) -> tuple[Value, Value]:
+    def share(self, count: Operand) -> tuple[Register, Register]:
         """Where this thread's part of `count` items starts and stops."""
-        count = as_value(count)
+        count = as_register(count)
         return self.thread * count // self.threads, (self.thread + 1) * count // self.threads
 
     def barrier(self) -> None:
@@ -97,7 +97,7 @@ def module_text(body: Callable[[Launch], None]) -> str:
             result = write()
         finally:
             current.reset(token)
-        writer.lines.append(f"ret {result.typed}" if isinstance(result, Value) else "ret void")
+        writer.lines.append(f"ret {result.typed}" if isinstance(result, Register) else "ret void")
         return writer.text(header)
 
     functions = [
@@ -110,16 +110,18 @@ def module_text(body: Callable[[Launch], None]) -> str:
 
 
 def _work(words: Pointer, status: Pointer, thread: Operand, threads: Operand) -> None:
-    call_c(Value("pointer", 0, "@work"), None, words.address, status.address, as_value(thread), as_value(threads))
+    call_c(
+        Register("pointer", 0, "@work"), None, words.address, status.address, as_register(thread), as_register(threads)
+    )
 
 
-def _start() -> Value:
-    words, shared = Pointer("s64", Value("pointer", 0, "%words")), stack_array("s64", 2)  # the status, and the words
+def _start() -> Register:
+    words, shared = Pointer("s64", Register("pointer", 0, "%words")), stack_array("s64", 2)  # the status, and the words
     shared[0], shared[1] = 0, emit("s64", 0, "ptrtoint ptr %words to i64")
     is_alone = Variable(True)
     if _has_threads():
         with when(words[0] > 1):
-            member, no_flags = Value("pointer", 0, "@member"), constant(0, "s32")
+            member, no_flags = Register("pointer", 0, "@member"), constant(0, "s32")
             call_c("GOMP_parallel", None, member, shared.address, words[0].to("s32"), no_flags)
             is_alone.value = False
     with when(is_alone.value):
@@ -128,6 +130,6 @@ def _start() -> Value:
 
 
 def _join() -> None:
-    shared = Pointer("s64", Value("pointer", 0, "%shared"))
+    shared = Pointer("s64", Register("pointer", 0, "%shared"))
     thread, threads = (call_c(name, "s32").to("s64") for name in ("omp_get_thread_num", "omp_get_num_threads"))
     _work(as_pointer("s64", shared[1]), shared, thread, threads)

@@ -3,8 +3,8 @@
 from pdlib.cpu.codegen.control import as_long_as, loop, when
 from pdlib.cpu.codegen.launch import Launch, call_c
 from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.registers import Register, call, constant, emit
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, call, constant, emit
 from pdlib.cpu.codegen.writer import current
 
 BYTES_FOR_A_THREAD = 128  # two lines, because some CPUs fetch them in pairs
@@ -16,7 +16,7 @@ _NAP_MICROSECONDS = 50
 class Meeting:
     """Each thread counts its arrivals in `room`, which is uninitialised. Unless `is_needed`, nobody ever waits."""
 
-    def __init__(self, launch: Launch, room: Pointer, is_needed: Value) -> None:
+    def __init__(self, launch: Launch, room: Pointer, is_needed: Register) -> None:
         self._launch, self._room, self._arrivals = launch, room.to("u8"), Variable(0)
         self._is_needed = is_needed & (launch.threads > 1)
         with when(self._is_needed):
@@ -34,18 +34,18 @@ class Meeting:
                     _be_patient(turns.value)
                     turns.value = turns.value + 1
 
-    def _count(self, thread: Value) -> str:
+    def _count(self, thread: Register) -> str:
         return (self._room + thread * BYTES_FOR_A_THREAD).address.typed
 
     def _publish(self) -> None:
         count, arrivals = self._count(self._launch.thread), self._arrivals.value
         current.get().lines.append(f"store atomic {arrivals.typed}, {count} release, align 8")
 
-    def _arrivals_of(self, thread: Value) -> Value:
+    def _arrivals_of(self, thread: Register) -> Register:
         return emit("s64", 0, f"load atomic i64, {self._count(thread)} acquire, align 8")
 
 
-def _be_patient(turns: Value) -> None:
+def _be_patient(turns: Register) -> None:
     if target().name != "portable":
         call("llvm.x86.sse2.pause", None)
     with when(turns >= SPINS):

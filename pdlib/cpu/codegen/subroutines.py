@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pdlib.cpu.codegen.compiler import Code
 from pdlib.cpu.codegen.launch import Launch, call_c
 from pdlib.cpu.codegen.memory import Pointer, stack_array
-from pdlib.cpu.codegen.values import Operand, Value, as_value, select
+from pdlib.cpu.codegen.registers import Operand, Register, as_register, select
 from pdlib.cpu.runtime.program import Program, Ref
 
 
@@ -26,11 +26,11 @@ class Subroutine(NamedTuple):
 class Callee:
     """A `Subroutine` or None, as the calling kernel sees it. It is the next argument, unless `position` is given."""
 
-    def __init__(self, launch: Launch, position: Value | None = None) -> None:
+    def __init__(self, launch: Launch, position: Register | None = None) -> None:
         self._launch, self._position = launch, launch.integer() if position is None else position
         self.is_given, self._words = self._position > 0, launch.words + self._position
 
-    def choose(self, condition: Value, otherwise: Callee) -> Callee:
+    def choose(self, condition: Register, otherwise: Callee) -> Callee:
         """This subroutine if `condition` holds."""
         return Callee(self._launch, select(condition, self._position, otherwise._position))
 
@@ -39,7 +39,7 @@ class Callee:
         words = stack_array("s64", 2 + len(arguments))
         words[0] = 1
         for position, argument in enumerate((self._words, *arguments), 1):
-            value = argument.address if isinstance(argument, Pointer) else as_value(argument)
+            value = argument.address if isinstance(argument, Pointer) else as_register(argument)
             words.to("pointer" if isinstance(argument, Pointer) else "s64")[position] = value
         call_c(self._words.to("pointer")[0], "s64", words.address)
 

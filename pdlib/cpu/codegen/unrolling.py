@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pdlib.cpu.codegen.memory import Pointer
-from pdlib.cpu.codegen.values import Value
+from pdlib.cpu.codegen.registers import Register
 
 
 def unrelated(place: Pointer) -> Pointer:
@@ -14,7 +14,7 @@ def unrelated(place: Pointer) -> Pointer:
     return Pointer(place.kind, place.address.like(f"freeze {place.address.typed}"))
 
 
-def walk(start: Pointer, step: Value, count: int) -> Iterator[Pointer]:
+def walk(start: Pointer, step: Register, count: int) -> Iterator[Pointer]:
     """`count` unrelated addresses that take one addition each."""
     for _ in range(count):
         start = unrelated(start)

@@ -2,7 +2,7 @@
 
 import math
 
-from pdlib.cpu.codegen.values import BITS, Value, constant, intrinsic, maximum, minimum, select
+from pdlib.cpu.codegen.registers import BITS, Register, constant, intrinsic, maximum, minimum, select
 
 HALVES = ("bf16", "f16")  # held as their bits, in a u16
 
@@ -12,7 +12,7 @@ def stored_kind(data_type: str) -> str:
     return "u16" if data_type in HALVES else "u8" if data_type == "bool" else data_type
 
 
-def converted(x: Value, old: str, new: str) -> Value:
+def converted(x: Register, old: str, new: str) -> Register:
     """As NumPy's `astype`, but a float that an integer type cannot hold saturates, and NaN becomes 0."""
     if old == new:
         return x
@@ -23,7 +23,7 @@ def converted(x: Value, old: str, new: str) -> Value:
     return _saturated(x, new) if x.is_float and new[0] in "su" else x.to(new)
 
 
-def _saturated(x: Value, kind: str) -> Value:
+def _saturated(x: Register, kind: str) -> Register:
     low = -(2 ** (BITS[kind] - 1)) if kind[0] == "s" else 0
     high = low + 2 ** BITS[kind] - 1
     x = maximum(select(x.ne(x), 0.0, x), low)
@@ -32,22 +32,22 @@ def _saturated(x: Value, kind: str) -> Value:
     return select(x >= high + 1, high, x.to(kind))
 
 
-def _from_bf16(bits: Value) -> Value:
+def _from_bf16(bits: Register) -> Register:
     return (bits.to("u32") << 16).as_bits("f32")
 
 
-def _to_bf16(x: Value) -> Value:
+def _to_bf16(x: Register) -> Register:
     bits = x.as_bits("u32")
     return (select(x.ne(x), bits | 0x400000, _rounded(bits, 16)) >> 16).to("u16")
 
 
-def _from_f16(bits: Value) -> Value:
+def _from_f16(bits: Register) -> Register:
     size = bits.to("s32") & 0x7FFF
     normal = ((size << 13) + select(size >= 0x7C00, constant(224 << 23, "s32"), 112 << 23)).as_bits("f32")
     return intrinsic("copysign", select(size < 0x400, size.to("f32") * 2.0**-24, normal), _from_bf16(bits))
 
 
-def _to_f16(x: Value) -> Value:
+def _to_f16(x: Register) -> Register:
     size = minimum(abs(x), 2.0**16)  # which has the bits of infinity
     normal = (_rounded(size.as_bits("u32"), 13) >> 13) - (112 << 10)
     subnormal = (size + 0.5).as_bits("u32") & 0x7FF  # the sum's last place is that of a subnormal f16
@@ -55,6 +55,6 @@ def _to_f16(x: Value) -> Value:
     return (bits | (x.as_bits("u32") >> 16) & 0x8000).to("u16")
 
 
-def _rounded(bits: Value, dropped: int) -> Value:
+def _rounded(bits: Register, dropped: int) -> Register:
     """`bits`, ready to lose the lowest ones: to the nearest, and ties to even."""
     return bits + ((bits >> dropped) & 1) + ((1 << (dropped - 1)) - 1)

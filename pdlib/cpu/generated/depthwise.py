@@ -13,9 +13,9 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.registers import Register, as_register, maximum, minimum, vector
 from pdlib.cpu.codegen.subroutines import Callee, add_calling
 from pdlib.cpu.codegen.unrolling import walk
-from pdlib.cpu.codegen.values import Value, as_value, maximum, minimum, vector
 from pdlib.cpu.generated.product.blocking import SCRATCH_GAP, Number, even_part
 from pdlib.cpu.generated.product.finish import expect_f32, finish_of
 from pdlib.cpu.generated.product.panels import LINE
@@ -115,11 +115,11 @@ def _layout(src: MemoryDesc, down: Axis[int], across: Axis[int], kernel_lines: i
 
 def _convolve(launch: Launch, taps: _Taps) -> None:
     finish, src, weights, scratch = Callee(launch), launch.pointer(), launch.pointer(), launch.pointer()
-    layout = _Layout[Value](*launch.integers(len(_Layout._fields)))
-    down, across = (Axis[Value](*launch.integers(len(Axis._fields))) for _ in range(2))
+    layout = _Layout[Register](*launch.integers(len(_Layout._fields)))
+    down, across = (Axis[Register](*launch.integers(len(Axis._fields))) for _ in range(2))
     sums = scratch + launch.thread * layout.scratch_size
 
-    def convolve_strip(strip: Value, first_channel: Value) -> None:
+    def convolve_strip(strip: Register, first_channel: Register) -> None:
         line, first_x = strip // layout.line_strips, strip % layout.line_strips * layout.strip_pixels
         image, y = line // down.outputs, line % down.outputs
         pixels = minimum(layout.strip_pixels, across.outputs - first_x)
@@ -153,13 +153,13 @@ def _convolve(launch: Launch, taps: _Taps) -> None:
         convolve_strip(strip, first_channel)
 
 
-def _lines_before(distance: Value, down: Axis[Value]) -> Value:
+def _lines_before(distance: Register, down: Axis[Register]) -> Register:
     """How many lines of the kernel lie less than `distance` below its top."""
     return (maximum(distance, 0) + down.dilation - 1) // down.dilation
 
 
-def _bits_between(low: Value, high: Value) -> Value:
-    below_low, below_high = ((as_value(1) << minimum(maximum(bit, 0), _WIDEST_SPAN)) - 1 for bit in (low, high))
+def _bits_between(low: Register, high: Register) -> Register:
+    below_low, below_high = ((as_register(1) << minimum(maximum(bit, 0), _WIDEST_SPAN)) - 1 for bit in (low, high))
     return below_high & ~below_low
 
 
@@ -168,15 +168,15 @@ def _add_line(
     taps: _Taps,
     pixels: Iterator[Pointer],
     weights: Iterator[Pointer],
-    is_inside: Value,
-    mask: Value | None,
+    is_inside: Register,
+    mask: Register | None,
 ) -> None:
     """Load each pixel once, and add it to every sum whose window holds it."""
     uses: dict[int, list[tuple[Variable, int]]] = {}
     for number, total in enumerate(tile):
         for tap in range(taps.size):
             uses.setdefault(number * taps.stride + tap * taps.dilation, []).append((total, tap))
-    factors: list[Value] = []
+    factors: list[Register] = []
     for offset, pixel in enumerate(pixels):
         if offset == len(factors) * taps.dilation < taps.extent:  # as late as possible, so that long kernels fit
             factors.append(next(weights).load(0, mask))

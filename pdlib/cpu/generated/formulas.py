@@ -8,7 +8,7 @@ import numpy as np
 
 from pdlib.cpu.codegen.control import as_long_as
 from pdlib.cpu.codegen.memory import Variable
-from pdlib.cpu.codegen.values import Value, alike, any_lane, constant, intrinsic, maximum, minimum, select, vector
+from pdlib.cpu.codegen.registers import Register, alike, any_lane, constant, intrinsic, maximum, minimum, select, vector
 from pdlib.cpu.generated import vector_math
 from pdlib.cpu.generated.casts import HALVES, converted
 from pdlib.desc.array_ops.functions import expanded
@@ -18,12 +18,12 @@ from pdlib.desc.dtypes import DTYPES, FLOATS
 _LARGEST_MULTIPLIED_POWER = 8
 
 
-def evaluate(results: Sequence[Term], leaf: Callable[[Term], Value]) -> list[Value]:
+def evaluate(results: Sequence[Term], leaf: Callable[[Term], Register]) -> list[Register]:
     """The values of element-wise terms, each as wide as the widest leaf.
 
     `leaf` is asked once for each source and index, and gives a scalar or a vector of the term's `casts.stored_kind`.
     """
-    results, known = expanded(results), dict[Term, Value]()
+    results, known = expanded(results), dict[Term, Register]()
     for term in in_order(results):
         if term.function in ("source", "index"):
             known[term] = leaf(term).to("bool") if term.data_type == "bool" else leaf(term)
@@ -47,7 +47,7 @@ def is_costly(term: Term) -> bool:
     return term.function in (*_TRANSCENDENTAL, "floor_divide", "mod") and _simple_exponent(term) is None
 
 
-def applied(term: Term, arguments: Sequence[Value]) -> Value:
+def applied(term: Term, arguments: Sequence[Register]) -> Register:
     """A number, a cast or a basic function, given the values of its arguments."""
     if term.function == "number":
         if term.data_type in HALVES:
@@ -64,17 +64,17 @@ def applied(term: Term, arguments: Sequence[Value]) -> Value:
     return _basic(term, arguments)
 
 
-def larger(first: Value, second: Value) -> Value:
+def larger(first: Register, second: Register) -> Register:
     """`np.maximum`, which keeps NaN."""
     return select(second.ne(second), second, maximum(first, second))
 
 
-def smaller(first: Value, second: Value) -> Value:
+def smaller(first: Register, second: Register) -> Register:
     """`np.minimum`, which keeps NaN."""
     return select(second.ne(second), second, minimum(first, second))
 
 
-def _basic(term: Term, arguments: Sequence[Value]) -> Value:
+def _basic(term: Term, arguments: Sequence[Register]) -> Register:
     name, arguments = term.function, alike(*arguments)
     first = arguments[0]
     if name in ("floor", "ceil", "rint", "trunc", "sqrt"):
@@ -90,7 +90,7 @@ def _basic(term: Term, arguments: Sequence[Value]) -> Value:
     return (_TRANSCENDENTAL.get(name) or _SIMPLE[name])(*arguments)
 
 
-def _sign(x: Value) -> Value:
+def _sign(x: Register) -> Register:
     return select(x > 0, 1, select(x < 0, -1, abs(x)))
 
 
@@ -102,7 +102,7 @@ def _simple_exponent(term: Term) -> float | None:
     return exponent if is_simple else None
 
 
-def _simple_power(base: Value, exponent: float) -> Value:
+def _simple_power(base: Register, exponent: float) -> Register:
     if exponent == 0.5:  # NumPy takes the root too, which differs from C's pow at -0 and -inf
         return intrinsic("sqrt", base)
     if exponent == -0.5:
@@ -115,7 +115,7 @@ def _simple_power(base: Value, exponent: float) -> Value:
     return root * root * base if exponent % 2 else root * root
 
 
-def _integer_power(base: Value, exponent: Value) -> Value:
+def _integer_power(base: Register, exponent: Register) -> Register:
     """A negative exponent gives the real power, rounded towards zero."""
     result, square = Variable(constant(1, base.kind, base.lanes)), Variable(base)
     bits = Variable(select(exponent < 0, exponent & 1, exponent))
@@ -125,7 +125,7 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     return select((exponent < 0) & abs(base).ne(1), 0, result.value)
 
 
-def _integer_divmod(dividend: Value, divisor: Value) -> tuple[Value, Value]:
+def _integer_divmod(dividend: Register, divisor: Register) -> tuple[Register, Register]:
     negates = (divisor < 0) & divisor.eq(-1)
     safe = select(divisor.eq(0) | negates, 1, divisor)  # the processor traps on those two
     quotient, rest = dividend // safe, dividend % safe
@@ -134,7 +134,7 @@ def _integer_divmod(dividend: Value, divisor: Value) -> tuple[Value, Value]:
     return select(divisor.eq(0), 0, quotient), select(overshoots, rest + safe, rest)
 
 
-def _float_divmod(dividend: Value, divisor: Value) -> tuple[Value, Value]:
+def _float_divmod(dividend: Register, divisor: Register) -> tuple[Register, Register]:
     rest = dividend % divisor
     overshoots = rest.ne(0) & (rest < 0).ne(divisor < 0)
     nearly_whole = (dividend - rest) / divisor - overshoots.to(rest.kind)
@@ -144,21 +144,21 @@ def _float_divmod(dividend: Value, divisor: Value) -> tuple[Value, Value]:
     return quotient, intrinsic("copysign", select(overshoots, rest + divisor, rest), divisor)
 
 
-_TRANSCENDENTAL: dict[str, Callable[..., Value]] = {
+_TRANSCENDENTAL: dict[str, Callable[..., Register]] = {
     "pow": vector_math.power,
     **{
         name: getattr(vector_math, name)
         for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "normal_cdf")
     },
 }
-_SIMPLE: dict[str, Callable[..., Value]] = {
+_SIMPLE: dict[str, Callable[..., Register]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le", "gt", "ge", "xor")},
     "div": operator.truediv,
     "and": operator.and_,
     "or": operator.or_,
     "not": operator.invert,
-    "eq": Value.eq,
-    "ne": Value.ne,
+    "eq": Register.eq,
+    "ne": Register.ne,
     "maximum": larger,
     "minimum": smaller,
     "sign": _sign,

@@ -6,8 +6,8 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import in_vectors, loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.registers import Register, as_register, call, constant, select
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, as_value, call, constant, select
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.runtime.program import Program
 from pdlib.cpu.runtime.threads import threads_for_work
@@ -58,7 +58,7 @@ def _gather(launch: Launch, kind: str, copies_rows: bool) -> None:
         with when(is_inside):
             source, place = _at(src, src_steps, a, j, b) + index * index_step, _at(dst, dst_steps, a, j, b)
             if copies_rows:
-                call("llvm.memcpy.p0.p0.i64", None, place.address, source.address, row_nbytes, as_value(False))
+                call("llvm.memcpy.p0.p0.i64", None, place.address, source.address, row_nbytes, as_register(False))
             else:
                 place[0] = source[0]
         with when(~is_inside):
@@ -136,7 +136,7 @@ def _running_sum(launch: Launch, kind: str, adds_rows: bool) -> None:
     outer, inner = _own_ranges(launch, launch.integer(), launch.integers(2))
     (length, first, direction), src_steps, dst_steps = (launch.integers(3) for _ in range(3))
 
-    def add_up(a: Value, b: Value, mask: Value | None = None) -> None:
+    def add_up(a: Register, b: Register, mask: Register | None = None) -> None:
         terms, sums = _at(src, src_steps, a, first, b), _at(dst, dst_steps, a, first, b)
         src_step, dst_step = direction * src_steps[1], direction * dst_steps[1]
         total = Variable(constant(-0.0, sum_kind, target().lanes if adds_rows else 0))  # 0 would lose the sign of -0
@@ -168,7 +168,7 @@ def _divided_axis(sizes: Sequence[int], threads: int) -> int:
     return max(range(len(sizes)), key=lambda axis: min(sizes[axis], _EVEN_SHARE * threads))
 
 
-def _own_ranges(launch: Launch, divided: Value, sizes: Sequence[Value]) -> list[tuple[Value, Value]]:
+def _own_ranges(launch: Launch, divided: Register, sizes: Sequence[Register]) -> list[tuple[Register, Register]]:
     """Where this thread starts and stops on each axis."""
     return [
         (select(divided.eq(axis), start, 0), select(divided.eq(axis), stop, sizes[axis]))
@@ -176,9 +176,9 @@ def _own_ranges(launch: Launch, divided: Value, sizes: Sequence[Value]) -> list[
     ]
 
 
-def _at(tensor: Pointer, steps: Sequence[Value], a: Value, j: Value, b: Value) -> Pointer:
+def _at(tensor: Pointer, steps: Sequence[Register], a: Register, j: Register, b: Register) -> Pointer:
     return tensor + (a * steps[0] + j * steps[1] + b * steps[2])
 
 
-def _wrapped(index: Value, size: Value) -> Value:
+def _wrapped(index: Register, size: Register) -> Register:
     return select(index < 0, index + size, index)

@@ -14,7 +14,7 @@ from pdlib.cpu.codegen.compiler import Code, compiled
 from pdlib.cpu.codegen.control import as_long_as, loop, when
 from pdlib.cpu.codegen.launch import Launch, as_pointer, call_c
 from pdlib.cpu.codegen.memory import Variable, stack_array
-from pdlib.cpu.codegen.values import Value, constant
+from pdlib.cpu.codegen.registers import Register, constant
 from pdlib.cpu.runtime.program import Buffer, GeneratedCall, PrimitiveCall, Program, Ref, address_of
 from pdlib.cpu.runtime.state import runtime
 from pdlib.desc.dtypes import Array
@@ -55,7 +55,7 @@ def _execute_primitive(launch: Launch) -> None:
     given = launch.words + 6  # a number, a descriptor and an address for each argument
     arguments, status = stack_array("s64", 2 * _MOST_ARGUMENTS), Variable(0)
 
-    def note(result: Value) -> None:
+    def note(result: Register) -> None:
         status.value = status.value | result.to("s64")
 
     with loop(0, count) as at:

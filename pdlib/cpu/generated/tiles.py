@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pdlib.cpu.codegen.control import in_vectors, loop
 from pdlib.cpu.codegen.memory import Variable, first_lanes
+from pdlib.cpu.codegen.registers import Operand, Register, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Operand, Value, vector
 
-Tile = list[list[Value]]
+Tile = list[list[Register]]
 
 
 def widest_tile() -> tuple[int, int]:
@@ -21,7 +21,10 @@ def zero_tile(rows: int, vectors: int) -> Tile:
 
 
 def multiply_add(
-    start: Tile, depth: Operand, left: Callable[[int, Value], Value], right: Callable[[Value], Sequence[Value]]
+    start: Tile,
+    depth: Operand,
+    left: Callable[[int, Register], Register],
+    right: Callable[[Register], Sequence[Register]],
 ) -> Tile:
     """`start[row][j]` plus the sum, over `k` below `depth`, of the scalar `left(row, k)` times `right(k)[j]`."""
     sums = [[Variable(value) for value in row] for row in start]
@@ -34,7 +37,7 @@ def multiply_add(
     return [[total.value for total in row] for row in sums]
 
 
-def in_fewest_vectors(count: Value) -> Iterator[tuple[Value, Value | None]]:
+def in_fewest_vectors(count: Register) -> Iterator[tuple[Register, Register | None]]:
     """As `in_vectors` from 0. Where masks are free, every vector has one and the body is compiled only once."""
     if target().name == "avx512":
         with loop(0, count, target().lanes) as position:

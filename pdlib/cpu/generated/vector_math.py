@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from pdlib.cpu.codegen.control import when
 from pdlib.cpu.codegen.memory import Variable
+from pdlib.cpu.codegen.registers import Register, alike, any_lane, call, constant, intrinsic, maximum, minimum, select
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, alike, any_lane, call, constant, intrinsic, maximum, minimum, select
 
 _LN2 = math.log(2)
 # The high parts are so short that their products with a whole number of turns are exact.
@@ -27,31 +27,31 @@ _TAIL_DENOMINATOR = (1.0, 1.67307627, 1.20029917, 0.468026398, 0.101379627, 0.01
 _END_OF_TAIL = 14.5
 
 
-def exp(x: Value) -> Value:
+def exp(x: Register) -> Register:
     """e ** x."""
     twos, rest = _split_twos(minimum(maximum(x, -104.0), 89.0))
     return _scaled(_polynomial(rest, _EXP), twos)
 
 
-def exp_of_negative(x: Value) -> Value:
+def exp_of_negative(x: Register) -> Register:
     """A cheaper `exp` for `x <= 0`, such as a softmax has. It gives 0 below -87.7, and keeps NaN."""
     twos, rest = _split_twos(maximum(x, -88.0))
     return _polynomial(rest, _EXP) * _power_of_two(twos)
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: Register) -> Register:
     """e ** x - 1."""
     twos, rest = _split_twos(minimum(maximum(x, -20.0), 89.0))
     half_scale = _power_of_two(twos - 1.0)  # the whole would overflow before the result does
     return select(abs(x) < 2.0**-25, x, (half_scale * _small_expm1(rest) + (half_scale - 0.5)) * 2.0)
 
 
-def sigmoid(x: Value) -> Value:
+def sigmoid(x: Register) -> Register:
     """1 / (1 + e ** -x)."""
     return 1.0 / (1.0 + exp(-x))
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Register) -> Register:
     """The hyperbolic tangent."""
     twos, rest = _split_twos(minimum(abs(x + x), 20.0))
     scale = _power_of_two(twos)
@@ -59,7 +59,7 @@ def tanh(x: Value) -> Value:
     return intrinsic("copysign", grown / (grown + 2.0), x)
 
 
-def normal_cdf(x: Value) -> Value:
+def normal_cdf(x: Register) -> Register:
     """The standard normal distribution function."""
     size = minimum(abs(x), _END_OF_TAIL)
     half = size * -0.5
@@ -72,7 +72,7 @@ def normal_cdf(x: Value) -> Value:
     return select(x > 0.0, 1.0 - tail, tail)
 
 
-def log(x: Value) -> Value:
+def log(x: Register) -> Register:
     """The natural logarithm."""
     is_subnormal = x < 2.0**-126
     twos, fraction = _split_exponent(select(is_subnormal, x * 2.0**24, x))
@@ -80,7 +80,7 @@ def log(x: Value) -> Value:
     return _with_ends_of_log(x, twos * _LN2 + _small_log1p(fraction, terms=4))
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Register) -> Register:
     """log(1 + x)."""
     total = x + 1.0
     twos, fraction = _split_exponent(total)
@@ -88,7 +88,7 @@ def log1p(x: Value) -> Value:
     return select(total.eq(1.0), x, _with_ends_of_log(total, twos * _LN2 + (_small_log1p(fraction, terms=4) + lost)))
 
 
-def power(base: Value, exponent: Value) -> Value:
+def power(base: Register, exponent: Register) -> Register:
     """base ** exponent."""
     base, exponent = alike(base, exponent)
     size = abs(base)
@@ -104,17 +104,17 @@ def power(base: Value, exponent: Value) -> Value:
     return select((base < 0.0) & (base > -math.inf) & ~is_whole, math.nan, result)
 
 
-def sin(x: Value) -> Value:
+def sin(x: Register) -> Register:
     """The sine."""
     return select(x.eq(0.0), x, _wave("sin", x, quarters_ahead=0))
 
 
-def cos(x: Value) -> Value:
+def cos(x: Register) -> Register:
     """The cosine."""
     return _wave("cos", x, quarters_ahead=1)
 
 
-def _wave(name: str, x: Value, quarters_ahead: int) -> Value:
+def _wave(name: str, x: Register, quarters_ahead: int) -> Register:
     is_huge = abs(x) > _LARGEST_REDUCED_ANGLE
     wide = x.to("f64")
     whole = intrinsic("rint", wide * (2 / math.pi))
@@ -128,26 +128,26 @@ def _wave(name: str, x: Value, quarters_ahead: int) -> Value:
     return result.value
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     total = constant(coefficients[-1], x.kind, x.lanes)
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
 
 
-def _split_twos(x: Value) -> tuple[Value, Value]:
+def _split_twos(x: Register) -> tuple[Register, Register]:
     """`n + _ROUNDER` and a small `r`, such that x = n ln(2) + r."""
     twos = x * (1 / _LN2) + _ROUNDER
     whole = twos - _ROUNDER
     return twos, x + whole * -_LN2_HIGH + whole * (_LN2_HIGH - _LN2)
 
 
-def _power_of_two(twos: Value) -> Value:
+def _power_of_two(twos: Register) -> Register:
     """2 ** n from `n + _ROUNDER`, for a normal result. -127 gives 0."""
     return (twos.as_bits("s32") << 23).as_bits("f32")
 
 
-def _scaled(x: Value, twos: Value) -> Value:
+def _scaled(x: Register, twos: Register) -> Register:
     """x * 2 ** n from `n + _ROUNDER`. It may overflow or underflow."""
     whole = twos - _ROUNDER
     if x.lanes == target().lanes == 16:
@@ -157,17 +157,17 @@ def _scaled(x: Value, twos: Value) -> Value:
     return x * _power_of_two(half) * _power_of_two(twos - half + _ROUNDER)
 
 
-def _small_expm1(r: Value) -> Value:
+def _small_expm1(r: Register) -> Register:
     return r * r * _polynomial(r, _EXPM1) + r
 
 
-def _exact_multiply_add(first: Value, second: Value, addend: Value) -> Value:
+def _exact_multiply_add(first: Register, second: Register, addend: Register) -> Register:
     if target().lanes >= 8:  # these targets have the instruction
         return intrinsic("fma", first, second, addend)
     return (first.to("f64") * second.to("f64") + addend.to("f64")).to("f32")
 
 
-def _split_exponent(x: Value) -> tuple[Value, Value]:
+def _split_exponent(x: Register) -> tuple[Register, Register]:
     """`n` and `f` such that a normal, positive x is (1 + f) * 2 ** n, with 1 + f within a factor of √2 of 1."""
     whole_kind, fraction_bits = ("s32", 23) if x.kind == "f32" else ("s64", 52)
     bits = x.as_bits(whole_kind)
@@ -175,13 +175,13 @@ def _split_exponent(x: Value) -> tuple[Value, Value]:
     return twos.to("s32").to(x.kind), (bits - (twos << fraction_bits)).as_bits(x.kind) - 1.0
 
 
-def _small_log1p(f: Value, terms: int) -> Value:
+def _small_log1p(f: Register, terms: int) -> Register:
     """By the series of 2 atanh(s), arranged so that the exact `f` leads."""
     s = f / (f + 2.0)
     square = s * s
     return f - s * (f - square * _polynomial(square, [2 / (2 * term + 3) for term in range(terms)]))
 
 
-def _with_ends_of_log(x: Value, usual: Value) -> Value:
+def _with_ends_of_log(x: Register, usual: Register) -> Register:
     ends = select(x.eq(0.0), -math.inf, select(x < 0.0, math.nan, x))
     return select((x > 0.0) & (x < math.inf), usual, ends)

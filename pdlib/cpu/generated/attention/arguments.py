@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer
-from pdlib.cpu.codegen.values import Operand, Value, as_value, minimum
+from pdlib.cpu.codegen.registers import Operand, Register, as_register, minimum
 from pdlib.cpu.generated.attention.rows import LINE, Rows
 from pdlib.cpu.kernel import Places
 from pdlib.cpu.runtime.program import Ref
@@ -33,11 +33,11 @@ class Heads(NamedTuple):
     """A matrix for each sample and head."""
 
     start: Pointer
-    sample_stride: Value
-    head_stride: Value
-    row_stride: Value
+    sample_stride: Register
+    head_stride: Register
+    row_stride: Register
 
-    def at(self, sample: Value, head: Value, first_row: Operand = 0) -> Rows:
+    def at(self, sample: Register, head: Register, first_row: Operand = 0) -> Rows:
         """One of the matrices, from a row on."""
         start = self.start + (sample * self.sample_stride + head * self.head_stride)
         return Rows(start, self.row_stride).after(first_row)
@@ -67,7 +67,7 @@ class Problem:
             for name in settings.tensors
         }
 
-    def visible_keys(self, queries: Value) -> Value:
+    def visible_keys(self, queries: Register) -> Register:
         """How many keys the positions of the first `queries` queries let them see."""
         return minimum(self.keys, queries + self.lookahead)
 
@@ -77,7 +77,7 @@ def rounded_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def blocks_in(count: Value, size: Operand) -> Value:
+def blocks_in(count: Register, size: Operand) -> Register:
     """How many blocks cover `count`."""
     return (count + size - 1) // size
 
@@ -95,10 +95,10 @@ def own_room(launch: Launch, sizes: Mapping[str, int]) -> dict[str, Pointer]:
     return room
 
 
-def unravelled(number: Value, inner_sizes: Sequence[Operand]) -> list[Value]:
+def unravelled(number: Register, inner_sizes: Sequence[Operand]) -> list[Register]:
     """The position of an item in C order. The size of the outermost axis is not needed."""
     position = []
     for size in reversed(inner_sizes):
-        position.append(number % as_value(size))
+        position.append(number % as_register(size))
         number = number // size
     return [number, *reversed(position)]

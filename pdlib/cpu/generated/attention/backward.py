@@ -11,8 +11,8 @@ from functools import lru_cache
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.registers import Operand, Register, across, as_register, select, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Operand, Value, across, as_value, select, vector
 from pdlib.cpu.generated.attention.arguments import Problem, Settings, blocks_in, own_room, unravelled
 from pdlib.cpu.generated.attention.products import (
     KEY_BLOCK,
@@ -57,7 +57,7 @@ def sums_per_key(settings: Settings) -> int:
 class _Sums:
     """One part's gradients of the keys and values of a group. Parts lie `size` apart."""
 
-    def __init__(self, start: Pointer, problem: Problem, number: Value) -> None:
+    def __init__(self, start: Pointer, problem: Problem, number: Register) -> None:
         settings = problem.settings
         self.size = problem.keys * sums_per_key(settings)
         self.keys = Rows(start + number * self.size, padded_width(settings.key_width))
@@ -78,10 +78,10 @@ def backward(launch: Launch, settings: Settings) -> None:
         with loop(part * items // parts, (part + 1) * items // parts) as item:
             member, number = unravelled(item, (blocks,))
             first = alternating(number, blocks) * QUERY_BLOCK
-            block = QueryBlock(problem, room, sample, group, member, first, as_value(QUERY_BLOCK))
+            block = QueryBlock(problem, room, sample, group, member, first, as_register(QUERY_BLOCK))
             _differentiate(problem, room, block, sums)
         with when(parts.eq(1)):
-            _write_sums(problem, sample, group, sums, 1, (as_value(0), problem.keys))
+            _write_sums(problem, sample, group, sums, 1, (as_register(0), problem.keys))
     with when(parts > 1):
         launch.barrier()
         with loop(0, units) as unit:
@@ -138,10 +138,10 @@ def _read_statistics(room: Mapping[str, Pointer], block: QueryBlock, width: int)
     with loop(0, block.count) as query:
         statistics, dst, diff_dst = (block.rows(name).row(query) for name in ("statistics", "dst", "diff_dst"))
         room["shifts"][query], room["factors"][query] = statistics[0], reciprocal(statistics[1])
-        room["means"][query] = across(Value.__add__, lane_products(vectors_of(dst, width), diff_dst, width))
+        room["means"][query] = across(Register.__add__, lane_products(vectors_of(dst, width), diff_dst, width))
 
 
-def _through_softmax(room: Mapping[str, Pointer], queries: Value, keys: Value, scale: Value) -> None:
+def _through_softmax(room: Mapping[str, Pointer], queries: Register, keys: Register, scale: Register) -> None:
     """Turn scores into weights, and the gradients of the weights into those of the unscaled scores."""
     with loop(0, queries, target().lanes) as query:
         shift, factor, mean = (room[name].load(query) for name in ("shifts", "factors", "means"))
@@ -153,7 +153,7 @@ def _through_softmax(room: Mapping[str, Pointer], queries: Value, keys: Value, s
 
 
 def _write_sums(
-    problem: Problem, sample: Value, group: Value, sums: _Sums, parts: Operand, keys: tuple[Value, Value]
+    problem: Problem, sample: Register, group: Register, sums: _Sums, parts: Operand, keys: tuple[Register, Register]
 ) -> None:
     settings = problem.settings
     for name, rows, width in (

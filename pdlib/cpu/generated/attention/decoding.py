@@ -10,8 +10,8 @@ from functools import lru_cache
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes
+from pdlib.cpu.codegen.registers import Register, across, as_register, maximum, minimum, select, shuffle, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, across, as_value, maximum, minimum, select, shuffle, vector
 from pdlib.cpu.generated.attention.arguments import Problem, Settings, own_room, rounded_up, unravelled
 from pdlib.cpu.generated.attention.masks import Mask, biased
 from pdlib.cpu.generated.attention.products import add_weighted_rows, clear, padded_width
@@ -48,7 +48,7 @@ def record_size(settings: Settings) -> int:
 class _Records:
     """What one part found for the rows of one group: weighted sums, and a vector each of totals and of the largest."""
 
-    def __init__(self, start: Pointer, problem: Problem, number: Value) -> None:
+    def __init__(self, start: Pointer, problem: Problem, number: Register) -> None:
         rows = problem.group_size * problem.queries
         self.totals = start + number * rows * record_size(problem.settings)
         self.largest, self.sums = self.totals + rows * LINE, self.totals + rows * (2 * LINE)
@@ -71,7 +71,7 @@ class _Group:
     """The queries of all the heads that read one group, as the rows of one matrix."""
 
     def __init__(
-        self, problem: Problem, room: Mapping[str, Pointer], sample: Value, group: Value, records: _Records
+        self, problem: Problem, room: Mapping[str, Pointer], sample: Register, group: Register, records: _Records
     ) -> None:
         self._problem, self._settings, self._records = problem, problem.settings, records
         self._sample, self._first_head = sample, group * problem.group_size
@@ -80,7 +80,7 @@ class _Group:
         self._queries = Rows(room["queries"], rounded_up(problem.settings.key_width, LINE))
         self._scores, self._factors = Rows(room["scores"], DECODING_KEY_BLOCK), room["factors"]
 
-    def attend(self, part: Value, parts: Value) -> None:
+    def attend(self, part: Register, parts: Register) -> None:
         """Fill the records from every `parts`-th block of keys."""
         problem = self._problem
         self._start()
@@ -111,10 +111,10 @@ class _Group:
             self._records.totals.store(row * LINE, vector(0.0))
             self._records.largest.store(row * LINE, vector(-math.inf))
 
-    def _mask(self, member: Value) -> Mask:
-        return Mask(self._problem, self._sample, self._first_head + member, as_value(0), self._problem.queries)
+    def _mask(self, member: Register) -> Mask:
+        return Mask(self._problem, self._sample, self._first_head + member, as_register(0), self._problem.queries)
 
-    def _needed_keys(self, first_key: Value, count: Value) -> Value:
+    def _needed_keys(self, first_key: Register, count: Register) -> Register:
         if not self._settings.mask_type:
             return count
         needed, is_shared = Variable(0), self._problem.tensors["mask"].head_stride.eq(0)
@@ -122,7 +122,7 @@ class _Group:
             needed.value = maximum(needed.value, self._mask(member).survey(self._keys, first_key, count)[0])
         return needed.value
 
-    def _score(self, first_key: Value, count: Value) -> None:
+    def _score(self, first_key: Register, count: Register) -> None:
         lanes, width = target().lanes, self._settings.key_width
         with loop(0, count, lanes) as key:
             starts = clamped_rows(self._keys.after(first_key + key), count - key, lanes)
@@ -131,7 +131,7 @@ class _Group:
                 query = vectors_of(self._queries.row(row), width)
                 self._scores.row(row).store(key, _sum_of_each([lane_products(query, start, width) for start in starts]))
 
-    def _weigh(self, member: Value, query: Value, first_key: Value, count: Value) -> None:
+    def _weigh(self, member: Register, query: Register, first_key: Register, count: Register) -> None:
         lanes, records, row = target().lanes, self._records, member * self._problem.queries + query
         scores, before = self._scores.row(row), records.largest.load(row * LINE)
         visible = minimum(self._problem.visible_keys(query + 1) - first_key, count)
@@ -155,7 +155,7 @@ class _Group:
         records.totals.store(row * LINE, records.totals.load(row * LINE) * factor + total.value)
 
 
-def _sum_of_each(vectors: list[Value]) -> Value:
+def _sum_of_each(vectors: list[Register]) -> Register:
     """The vector whose lanes are the sums of the lanes of each of `vectors`."""
     lanes = len(vectors)
     while len(vectors) > 1:
@@ -166,11 +166,11 @@ def _sum_of_each(vectors: list[Value]) -> Value:
     return vectors[0]
 
 
-def _merge(problem: Problem, start: Pointer, unit: Value, parts: Value) -> None:
+def _merge(problem: Problem, start: Pointer, unit: Register, parts: Register) -> None:
     width, (sample, group) = problem.settings.value_width, unravelled(unit, (problem.groups,))
     columns = range(0, width, target().lanes)
 
-    def records_of(part: Value) -> _Records:
+    def records_of(part: Register) -> _Records:
         return _Records(start, problem, part * problem.batch * problem.groups + unit)
 
     with loop(0, problem.group_size) as member, loop(0, problem.queries) as query:
@@ -184,6 +184,6 @@ def _merge(problem: Problem, start: Pointer, unit: Value, parts: Value) -> None:
             total.value = total.value + factor * records.totals.load(row * LINE)
             for column, merged in zip(columns, sums, strict=True):
                 merged.value = merged.value + factor * (records.sums + row * padded_width(width)).load(column)
-        factor = reciprocal(across(Value.__add__, total.value))
+        factor = reciprocal(across(Register.__add__, total.value))
         dst = problem.tensors["dst"].at(sample, group * problem.group_size + member, query).start
         store_vectors(dst, width, [normalised(merged.value, factor) for merged in sums])

@@ -7,8 +7,8 @@ from functools import lru_cache
 from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.registers import Register, maximum, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, maximum, vector
 from pdlib.cpu.generated.attention.arguments import Problem, Settings, blocks_in, own_room, unravelled
 from pdlib.cpu.generated.attention.pairs import paired
 from pdlib.cpu.generated.attention.products import (
@@ -77,7 +77,7 @@ def _attend(problem: Problem, room: Mapping[str, Pointer], block: QueryBlock) ->
     _write(problem.settings, room, block)
 
 
-def _weigh(room: Mapping[str, Pointer], query: Value, count: Value, in_pairs: bool) -> None:
+def _weigh(room: Mapping[str, Pointer], query: Register, count: Register, in_pairs: bool) -> None:
     """Turn the scores of a vector of queries into weights, and note by what factor the earlier ones shrink."""
     scores, before = room["scores"] + query, room["largest"].load(query)
     largest = Variable(before)

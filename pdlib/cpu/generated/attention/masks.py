@@ -4,8 +4,8 @@ import math
 
 from pdlib.cpu.codegen.control import in_vectors, loop, when
 from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.registers import Register, across, constant, lane_numbers, maximum, minimum, select, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, across, constant, lane_numbers, maximum, minimum, select, vector
 from pdlib.cpu.generated.attention.arguments import Problem
 from pdlib.cpu.generated.attention.rows import (
     Rows,
@@ -16,7 +16,7 @@ from pdlib.cpu.generated.attention.rows import (
 _VANISHING_BIAS, _ORDINARY_BIAS = -1e38, -1e30
 
 
-def biased(scores: Value, bias: Value) -> Value:
+def biased(scores: Register, bias: Register) -> Register:
     """Scores under a mask. That of a closed key is -inf, even if it was NaN."""
     return select(bias.eq(-math.inf), -math.inf, scores + bias)
 
@@ -24,13 +24,15 @@ def biased(scores: Value, bias: Value) -> Value:
 class Mask:
     """The mask of some queries of one head, as a bias that is -inf for closed keys."""
 
-    def __init__(self, problem: Problem, sample: Value, head: Value, first_query: Value, queries: Value) -> None:
+    def __init__(
+        self, problem: Problem, sample: Register, head: Register, first_query: Register, queries: Register
+    ) -> None:
         self._settings = problem.settings
         tensor = problem.tensors["mask"]
         self.rows = tensor.at(sample, head, first_query)
         self.distinct_rows = select(tensor.row_stride.eq(0), 1, queries)
 
-    def bias(self, query: Value, key: Value, inside: Value | None) -> Value:
+    def bias(self, query: Register, key: Register, inside: Register | None) -> Register:
         """A vector along the keys. The lanes that are not `inside` are closed."""
         if self._settings.has_one_column:
             return (
@@ -41,17 +43,17 @@ class Mask:
         row = self.rows.row(query)
         return _as_bias(row.load(key, inside, -math.inf if row.kind == "f32" else 0))
 
-    def one_bias(self, query: Value | int, key: Value | int) -> Value:
+    def one_bias(self, query: Register | int, key: Register | int) -> Register:
         """A scalar."""
         return _as_bias(self.rows.row(query)[0 if self._settings.has_one_column else key])
 
-    def copy(self, first_key: Value, count: Value, biases: Pointer, stride: int) -> None:
+    def copy(self, first_key: Register, count: Register, biases: Pointer, stride: int) -> None:
         """Write each query's biases for a block of keys, in whole vectors."""
         with loop(0, self.distinct_rows) as query:
             for key, inside in in_vectors(0, count):
                 biases.store(query * stride + key, self.bias(query, first_key + key, inside))
 
-    def survey(self, keys: Rows, first_key: Value, count: Value) -> tuple[Value, Value]:
+    def survey(self, keys: Rows, first_key: Register, count: Register) -> tuple[Register, Register]:
         """How many keys of a block come up to the last that has any weight, and whether any of those has a bias."""
         lanes, floor = target().lanes, self._floor()
         ends, first_biased = Variable(constant(0, "s32", lanes)), Variable(vector(count.to("s32")))
@@ -69,7 +71,7 @@ class Mask:
                 needed.value = select(is_finite, needed.value, count)
         return needed.value, across(minimum, first_biased.value).to("s64") < needed.value
 
-    def _floor(self) -> Value:
+    def _floor(self) -> Register:
         """The largest bias that leaves a key no weight. Every query sees the first key, so that is the one to ask."""
         floor = Variable(_VANISHING_BIAS if self._settings.mask_type == "f32" else -math.inf)
         if self._settings.mask_type == "f32":
@@ -78,13 +80,13 @@ class Mask:
         return floor.value
 
 
-def _as_bias(values: Value) -> Value:
+def _as_bias(values: Register) -> Register:
     return values if values.is_float else select(values.ne(0), 0.0, -math.inf)
 
 
-def _is_finite(rows: Rows, count: Value, width: int) -> Value:
+def _is_finite(rows: Rows, count: Register, width: int) -> Register:
     total = Variable(vector(0.0))
     with loop(0, count) as number:
         first, *others = vectors_of(rows.row(number), width)
         total.value = total.value + sum(others, first)
-    return abs(across(Value.__add__, total.value)) < math.inf
+    return abs(across(Register.__add__, total.value)) < math.inf

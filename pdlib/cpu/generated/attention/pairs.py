@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.dots import add_bf16_pairs, as_words, to_bf16
 from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.registers import Operand, Register, shuffle, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Operand, Value, shuffle, vector
 from pdlib.cpu.generated.attention.arguments import rounded_up
 from pdlib.cpu.generated.attention.rows import Rows, vectors_of
 from pdlib.cpu.generated.tiles import Tile
 
 
-def paired(first: Value, second: Value) -> Value:
+def paired(first: Register, second: Register) -> Register:
     """The word of each lane of `first` and the same lane of `second`."""
     in_turn = [lane + half for lane in range(first.lanes) for half in (0, first.lanes)]
     return as_words(shuffle(to_bf16(first), to_bf16(second), in_turn)).as_bits("f32")
@@ -23,7 +23,7 @@ def words_in_row(width: int) -> int:
     return rounded_up(width, target().lanes) // 2
 
 
-def paired_rows(rows: Rows, count: Value, width: int, room: Pointer) -> Rows:
+def paired_rows(rows: Rows, count: Register, width: int, room: Pointer) -> Rows:
     """A copy in `room`, with a word for every two columns."""
     copy = Rows(room, words_in_row(width))
     with loop(0, count) as row:
@@ -33,7 +33,10 @@ def paired_rows(rows: Rows, count: Value, width: int, room: Pointer) -> Rows:
 
 
 def multiply_add_pairs(
-    start: Tile, depth: Operand, left: Callable[[int, Value], Value], right: Callable[[Value], Sequence[Value]]
+    start: Tile,
+    depth: Operand,
+    left: Callable[[int, Register], Register],
+    right: Callable[[Register], Sequence[Register]],
 ) -> Tile:
     """As `multiply_add`, where `left` and `right` give the words of the `depth` terms."""
     sums = [[Variable(value) for value in row] for row in start]

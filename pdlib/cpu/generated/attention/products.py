@@ -10,9 +10,9 @@ from functools import cache, partial
 
 from pdlib.cpu.codegen.control import as_long_as, loop, when
 from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.registers import Register, minimum, select, transposed, vector
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.unrolling import unrelated
-from pdlib.cpu.codegen.values import Value, minimum, select, transposed, vector
 from pdlib.cpu.generated.attention.arguments import rounded_up
 from pdlib.cpu.generated.attention.pairs import multiply_add_pairs, paired
 from pdlib.cpu.generated.attention.rows import Rows, clamped_rows, load_columns, prefetch_rows
@@ -31,7 +31,7 @@ def turned_size(width: int) -> int:
 
 
 def turn(
-    rows: Rows, count: Value, width: int, turned: Pointer, factor: Value | None = None, in_pairs: bool = False
+    rows: Rows, count: Register, width: int, turned: Pointer, factor: Register | None = None, in_pairs: bool = False
 ) -> None:
     """Give each of the `width` columns of a block of queries, or each pair of them in bf16, a row of `turned`."""
     lanes = target().lanes
@@ -45,7 +45,7 @@ def turn(
                 place.store(number * QUERY_BLOCK, values)
 
 
-def _in_steps(count: Value, sizes: Sequence[int]) -> Iterator[tuple[Value, int]]:
+def _in_steps(count: Register, sizes: Sequence[int]) -> Iterator[tuple[Register, int]]:
     """For a `for` loop: cover `count` with the largest steps that fit. Only those of the last size may overshoot."""
     done = Variable(0)
     for size in sizes:
@@ -64,12 +64,12 @@ def _tile_heights(vectors: int, most: int) -> list[int]:
 
 def dot_products(
     rows: Rows,
-    count: Value,
+    count: Register,
     width: int,
     turned: Pointer,
-    queries: Value,
+    queries: Register,
     scores: Pointer,
-    upcoming: Callable[[Value, int], None] | None = None,
+    upcoming: Callable[[Register, int], None] | None = None,
     in_pairs: bool = False,
 ) -> None:
     """`scores[key, query] = rows[key] @ turned[:, query]`. `upcoming` may prefetch for the keys of each large tile.
@@ -78,7 +78,7 @@ def dot_products(
     """
     lanes, widest = target().lanes, widest_tile()[1]
 
-    def tile(first_key: Value, height: int, first_query: Value, vectors: int) -> None:
+    def tile(first_key: Register, height: int, first_query: Register, vectors: int) -> None:
         starts = clamped_rows(rows.after(first_key), count - first_key, height)
         sums = (multiply_add_pairs if in_pairs else multiply_add)(
             zero_tile(height, vectors),
@@ -115,7 +115,7 @@ def padded_width(width: int) -> int:
     return rounded_up(width, panel_width(width))
 
 
-def clear(sums: Pointer, count: Value, width: int) -> None:
+def clear(sums: Pointer, count: Register, width: int) -> None:
     """Zero `count` rows of sums."""
     with loop(0, count) as row:
         for column in range(0, padded_width(width), target().lanes):
@@ -124,16 +124,16 @@ def clear(sums: Pointer, count: Value, width: int) -> None:
 
 def add_weighted_rows(
     sums: Pointer,
-    count: Value,
-    weight: Callable[[Value, Value], Value],
+    count: Register,
+    weight: Callable[[Register, Register], Register],
     rows: Rows,
-    terms: Value,
+    terms: Register,
     width: int,
     *,
     panel: Pointer | None = None,
     kept: Pointer | None = None,
-    nonzero_terms: Callable[[Value], Value] | None = None,
-    adjust: Callable[[Value], Value] = lambda values: values,
+    nonzero_terms: Callable[[Register], Register] | None = None,
+    adjust: Callable[[Register], Register] = lambda values: values,
     in_pairs: bool = False,
 ) -> None:
     """`sums[i] = kept[i] * sums[i] + weight(i, k) * adjust(rows[k])`, over `k` below `terms`, for `i` below `count`.
@@ -145,14 +145,14 @@ def add_weighted_rows(
     lanes, step, stride = target().lanes, panel_width(width), padded_width(width)
     offsets, heights = range(0, step, lanes), _tile_heights(step // lanes, _MOST_DENSE_ROWS)
 
-    def read(k: Value, column: Value) -> list[Value]:
+    def read(k: Register, column: Register) -> list[Register]:
         return [adjust(load_columns(rows.row(k), column + offset, width, step)) for offset in offsets]
 
-    def read_pair(k: Value, column: Value) -> list[Value]:
+    def read_pair(k: Register, column: Register) -> list[Register]:
         first, second = read(2 * k, column), read(minimum(2 * k + 1, terms - 1), column)
         return [paired(even, select(2 * k + 1 < terms, odd, 0.0)) for even, odd in zip(first, second, strict=True)]
 
-    def tile(first: Value, height: int, column: Value) -> None:
+    def tile(first: Register, height: int, column: Register) -> None:
         products = (multiply_add_pairs if in_pairs else multiply_add)(
             zero_tile(height, len(offsets)),
             minimum(terms, nonzero_terms(first + height)) if nonzero_terms else terms,

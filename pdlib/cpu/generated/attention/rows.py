@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.memory import Pointer, first_lanes
+from pdlib.cpu.codegen.registers import Operand, Register, select
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.unrolling import unrelated
-from pdlib.cpu.codegen.values import Operand, Value, select
 from pdlib.cpu.runtime.program import ALIGNMENT
 
 LINE = ALIGNMENT // 4  # f32 in a cache line
@@ -31,40 +31,40 @@ class Rows(NamedTuple):
         return Rows(self.row(count), self.stride)
 
 
-def load_columns(row: Pointer, column: Operand, width: int, step: int = 0) -> Value:
+def load_columns(row: Pointer, column: Operand, width: int, step: int = 0) -> Register:
     """A vector of a row, with zeros beyond its `width`. The caller covers the row `step` columns at a time."""
     return row.load(column, _inside(column, width, step))
 
 
-def store_columns(row: Pointer, column: Operand, width: int, values: Value) -> None:
+def store_columns(row: Pointer, column: Operand, width: int, values: Register) -> None:
     """Write the lanes that lie within the `width` of a row."""
     row.store(column, values, _inside(column, width))
 
 
-def vectors_of(row: Pointer, width: int) -> list[Value]:
+def vectors_of(row: Pointer, width: int) -> list[Register]:
     """A whole row, padded with zeros."""
     return [load_columns(row, column, width) for column in range(0, width, target().lanes)]
 
 
-def store_vectors(row: Pointer, width: int, vectors: Sequence[Value]) -> None:
+def store_vectors(row: Pointer, width: int, vectors: Sequence[Register]) -> None:
     """Write a whole row."""
     for column, values in zip(range(0, width, target().lanes), vectors, strict=True):
         store_columns(row, column, width, values)
 
 
-def lane_products(vectors: Sequence[Value], row: Pointer, width: int) -> Value:
+def lane_products(vectors: Sequence[Register], row: Pointer, width: int) -> Register:
     """A vector whose lanes add up to the dot product of `vectors` and a row."""
     first, *others = (left * right for left, right in zip(vectors, vectors_of(row, width), strict=True))
     return sum(others, first)
 
 
-def _inside(column: Operand, width: int, step: int = 0) -> Value | None:
+def _inside(column: Operand, width: int, step: int = 0) -> Register | None:
     lanes = target().lanes
-    is_whole = width % (step or lanes) == 0 or (not isinstance(column, Value) and column + lanes <= width)
+    is_whole = width % (step or lanes) == 0 or (not isinstance(column, Register) and column + lanes <= width)
     return None if is_whole else first_lanes(width - column)
 
 
-def clamped_rows(rows: Rows, count: Value, wanted: int) -> list[Pointer]:
+def clamped_rows(rows: Rows, count: Register, wanted: int) -> list[Pointer]:
     """The first `wanted` rows. The last of the `count` that exist stands in for the others."""
     starts = [rows.start]
     for number in range(1, wanted):

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.memory import Pointer
+from pdlib.cpu.codegen.registers import Register, lane_numbers, maximum, minimum, select
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, lane_numbers, maximum, minimum, select
 from pdlib.cpu.generated.attention.arguments import Problem, Settings
 from pdlib.cpu.generated.attention.masks import Mask, biased
 from pdlib.cpu.generated.attention.pairs import paired_rows, words_in_row
@@ -27,7 +27,7 @@ def room_for_scores(settings: Settings) -> dict[str, int]:
     return {"turned_queries": turned_size(settings.key_width), "scores": SCORES_SIZE, **biases, **keys}
 
 
-def alternating(number: Value, count: Value) -> Value:
+def alternating(number: Register, count: Register) -> Register:
     """The first, the last, the second and so on, so that all runs of causal blocks are about the same work."""
     return select((number & 1).eq(0), number >> 1, count - 1 - (number >> 1))
 
@@ -39,11 +39,11 @@ class QueryBlock:
         self,
         problem: Problem,
         room: Mapping[str, Pointer],
-        sample: Value,
-        group: Value,
-        member: Value,
-        first: Value,
-        size: Value,
+        sample: Register,
+        group: Register,
+        member: Register,
+        first: Register,
+        size: Register,
     ) -> None:
         self._problem, self._room, self._sample = problem, room, sample
         self._head = group * problem.group_size + member
@@ -56,7 +56,7 @@ class QueryBlock:
         return self._problem.tensors[name].at(self._sample, self._head, self.first)
 
     @contextmanager
-    def key_blocks(self) -> Iterator[tuple[Value, Value]]:
+    def key_blocks(self) -> Iterator[tuple[Register, Register]]:
         """A loop that fills the room's scores and gives their first key and their number. It skips closed keys."""
         problem, room, settings = self._problem, self._room, self._problem.settings
         turn(
@@ -75,11 +75,11 @@ class QueryBlock:
                 self._close_later_keys(first_key, count)
                 yield first_key, count
 
-    def _multiply(self, first_key: Value, count: Value) -> None:
+    def _multiply(self, first_key: Register, count: Register) -> None:
         room, settings = self._room, self._problem.settings
         keys, width = self.keys.after(first_key), settings.key_width
 
-        def upcoming(key: Value, height: int) -> None:
+        def upcoming(key: Register, height: int) -> None:
             prefetch_rows(self.values.after(first_key + key), height, settings.value_width, 2)
             if settings.is_bf16:
                 prefetch_rows(keys.after(key + KEY_BLOCK), height, width, 2)
@@ -87,7 +87,7 @@ class QueryBlock:
         rows = paired_rows(keys, count, width, room["paired_keys"]) if settings.is_bf16 else keys
         dot_products(rows, count, width, room["turned_queries"], self.count, room["scores"], upcoming, settings.is_bf16)
 
-    def _add_bias(self, mask: Mask, first_key: Value, count: Value) -> None:
+    def _add_bias(self, mask: Mask, first_key: Register, count: Register) -> None:
         lanes, room, scores = target().lanes, self._room, self._room["scores"]
         with when(mask.distinct_rows.eq(1)), loop(0, count) as key:
             bias, row = mask.one_bias(0, first_key + key), scores + key * QUERY_BLOCK
@@ -101,7 +101,7 @@ class QueryBlock:
                     place = scores + ((key + number) * QUERY_BLOCK + query)
                     place.store(0, biased(place.load(), room["turned_biases"].load(number * QUERY_BLOCK + query)))
 
-    def _close_later_keys(self, first_key: Value, count: Value) -> None:
+    def _close_later_keys(self, first_key: Register, count: Register) -> None:
         with loop(0, self.count, target().lanes) as query:
             last_seen = self.first + query + self._problem.lookahead - first_key  # by the first lane
             with loop(maximum(last_seen + 1, 0), count) as key:

@@ -3,8 +3,8 @@
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.registers import Register, minimum
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, minimum
 from pdlib.cpu.generated.casts import stored_kind
 from pdlib.cpu.generated.expression.folds import WIDEST_ITEM, Fold, Team
 from pdlib.cpu.generated.expression.scope import Scope
@@ -54,7 +54,7 @@ class _Columns:
         self.varying = variant.stepping | formula.following(formula.reductions)
         self.folds = {term: Fold(term) for term in formula.reductions}
         self.totals = {term: self.team.room(fold.kind, _ROOM) for term, fold in self.folds.items()}
-        lengths: dict[Term, Value | int] = dict.fromkeys(variant.row_terms, _ROOM)
+        lengths: dict[Term, Register | int] = dict.fromkeys(variant.row_terms, _ROOM)
         lengths |= dict.fromkeys(variant.kept, self.lines.rows * self.padded_width)
         self.rooms = {term: self.team.room(stored_kind(term.data_type), length) for term, length in lengths.items()}
 
@@ -90,7 +90,9 @@ class _Columns:
                 self.totals[term].store(at, self.folds[term].start())
         return strip.row(strip.place, shared)
 
-    def _sweep(self, strip: Scope, span: Span, sweep: Pass, earlier: list[Term], block: Block, at: list[Value]) -> None:
+    def _sweep(
+        self, strip: Scope, span: Span, sweep: Pass, earlier: list[Term], block: Block, at: list[Register]
+    ) -> None:
         """Take the lines `at` these positions of the block together."""
         lines = []
         for position in at:

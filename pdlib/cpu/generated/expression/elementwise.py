@@ -3,8 +3,8 @@
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, first_lanes, stack_array
+from pdlib.cpu.codegen.registers import Register, minimum, transposed
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, minimum, transposed
 from pdlib.cpu.generated.expression.scope import Scope
 from pdlib.cpu.generated.expression.variant import Variant
 from pdlib.cpu.generated.expression.walk import Arguments, Span, moved, vectors_in
@@ -54,7 +54,9 @@ def in_bands(launch: Launch, variant: Variant, turned: tuple[int, ...], tile: tu
             _compute_row(Scope(arguments, moved(corner, row_strides, row), rooms=held), span)
 
 
-def _turn(src: Pointer, stride: Value, room: Pointer, width: Value, mask: Value | None, tile: tuple[int, int]) -> None:
+def _turn(
+    src: Pointer, stride: Register, room: Pointer, width: Register, mask: Register | None, tile: tuple[int, int]
+) -> None:
     last, lanes = (width - 1) * stride, target().lanes
     with loop(0, width, lanes) as at:
         offset, columns = at * stride, []

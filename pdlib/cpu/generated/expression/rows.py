@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Variable
+from pdlib.cpu.codegen.registers import Operand, Register, across, minimum, select
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Operand, Value, across, minimum, select
 from pdlib.cpu.generated.casts import stored_kind
 from pdlib.cpu.generated.expression.folds import WIDEST_ITEM, Fold, Team
 from pdlib.cpu.generated.expression.scope import Rooms, Scope
@@ -85,7 +85,7 @@ class _Rows:
 
 
 def _sweep_line(line: Scope, span: Span, sweep: Pass, totals: dict[Fold, Variable], kept: Rooms) -> None:
-    def take(positions: list[Value], mask: Value | None) -> None:
+    def take(positions: list[Register], mask: Register | None) -> None:
         scopes = [line.vector(at, mask) for at in positions]
         for fold, total in totals.items():
             total.value = fold.gathered(total.value, [scope.values(fold.term.arguments)[0] for scope in scopes], mask)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from attrs import evolve, field, frozen
 
 from pdlib.cpu.codegen.memory import Pointer
-from pdlib.cpu.codegen.values import Value, lane_numbers, rounded, vector
+from pdlib.cpu.codegen.registers import Register, lane_numbers, rounded, vector
 from pdlib.cpu.generated.expression.formula import is_softmax_weight, needed
 from pdlib.cpu.generated.expression.variant import LaneStep
 from pdlib.cpu.generated.expression.walk import Arguments, Place
@@ -27,16 +27,16 @@ class Scope:
 
     arguments: Arguments
     place: Place
-    known: dict[Term, Value] = field(factory=dict)
+    known: dict[Term, Register] = field(factory=dict)
     rooms: Rooms = field(factory=dict)
-    at: Value | None = None
-    mask: Value | None = None
+    at: Register | None = None
+    mask: Register | None = None
 
     def row(self, place: Place, rooms: Rooms | None = None) -> Scope:
         """An inner scope at another place."""
         return Scope(self.arguments, place, dict(self.known), {**self.rooms, **(rooms or {})})
 
-    def vector(self, at: Value, mask: Value | None) -> Scope:
+    def vector(self, at: Register, mask: Register | None) -> Scope:
         """An inner scope for one vector of this row."""
         return evolve(self, known=dict(self.known), at=at, mask=mask)
 
@@ -44,7 +44,7 @@ class Scope:
         """Compute the parts of `terms` that are not `varying`, for the inner scopes."""
         self.values([term for term in needed(terms, self._has) if term not in varying])
 
-    def values(self, terms: Sequence[Term]) -> list[Value]:
+    def values(self, terms: Sequence[Term]) -> list[Register]:
         """Compute `terms`. What is the same in all lanes may be a scalar."""
         for term in needed(terms, self._has):
             if term not in self.known:
@@ -74,7 +74,7 @@ class Scope:
     def _has(self, term: Term) -> bool:
         return term in self.known or term in self.rooms
 
-    def _computed(self, term: Term) -> Value:
+    def _computed(self, term: Term) -> Register:
         formula = self.arguments.variant.formula
         if term in self.rooms or term in formula.leaves:
             value = self._loaded(term)
@@ -83,14 +83,14 @@ class Scope:
         value = exp_of_negative(*arguments) if is_softmax_weight(term) else applied(term, arguments)
         return rounded(value) if term in formula.shared_arguments else value
 
-    def _loaded(self, term: Term) -> Value:
+    def _loaded(self, term: Term) -> Register:
         if term in self.rooms:
             assert self.at is not None
             return self.rooms[term].load(self.at)
         operand = self.arguments.variant.formula.leaves[term]
         step = self.arguments.variant.steps[operand]
         if term.function == "index":
-            first: Value = self.place[operand]
+            first: Register = self.place[operand]
             return first if self.at is None or step == LaneStep.NONE else first + self.at + lane_numbers("s64")
         src: Pointer = self.place[operand]
         if self.at is None or step == LaneStep.NONE:
@@ -100,7 +100,7 @@ class Scope:
         start, offsets = self._strided(operand, self.at)
         return start.gather(offsets, self.mask)
 
-    def _strided(self, operand: int, at: Value) -> tuple[Pointer, Value]:
+    def _strided(self, operand: int, at: Register) -> tuple[Pointer, Register]:
         stride = self.arguments.strides[operand]
         if self.arguments.variant.steps[operand] == LaneStep.EACH_GROUP:
             middles = at.to("f32") + lane_numbers("f32") + 0.5

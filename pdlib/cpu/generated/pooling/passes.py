@@ -8,7 +8,7 @@ import numpy as np
 from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
-from pdlib.cpu.codegen.values import Value, as_value, constant, maximum, minimum, select, vector
+from pdlib.cpu.codegen.registers import Register, as_register, constant, maximum, minimum, select, vector
 from pdlib.cpu.generated.pooling.windows import (
     VECTORS_AT_ONCE,
     Axis,
@@ -21,7 +21,7 @@ from pdlib.cpu.generated.pooling.windows import (
     whole_or_clipped,
 )
 
-_Reads = Iterator[tuple[Pointer, Value]]
+_Reads = Iterator[tuple[Pointer, Register]]
 
 
 class Variant(NamedTuple):
@@ -38,13 +38,13 @@ class _Arguments(NamedTuple):
     src: Pointer
     dst: Pointer
     winners: Pointer
-    batch: Value
-    channels: Value
-    src_step: Value
-    dst_step: Value
+    batch: Register
+    channels: Register
+    src_step: Register
+    dst_step: Register
     axes: list[Axis]
 
-    def winners_of(self, sample: Value, *windows: Value) -> Pointer:
+    def winners_of(self, sample: Register, *windows: Register) -> Pointer:
         pixel = sample
         for axis, window in zip(self.axes, windows, strict=True):
             pixel = pixel * axis.windows + window
@@ -57,7 +57,7 @@ def _arguments(launch: Launch, variant: Variant) -> _Arguments:
     axes = [Axis(*launch.integers(len(Axis._fields))) for _ in range(3)]
     for position, size in enumerate(variant.unrolled, 1):
         if size:
-            axes[position] = axes[position]._replace(kernel=as_value(size), dilation=as_value(1))
+            axes[position] = axes[position]._replace(kernel=as_register(size), dilation=as_register(1))
     return _Arguments(src, dst, winners, batch, channels, src_step, dst_step, axes)
 
 
@@ -72,7 +72,7 @@ def forward(launch: Launch, variant: Variant) -> None:
         planes, rows, factors = depth.taps(z), height.taps(y), [depth.counted(z), height.counted(y)]
         src = given.src + sample * given.src_step + planes.position * depth.src_step + rows.position * height.src_step
         dst = given.dst + sample * given.dst_step + z * depth.dst_step + y * height.dst_step
-        has_all_rows, done = as_value(rows.length).eq(height.kernel), row * width.windows
+        has_all_rows, done = as_register(rows.length).eq(height.kernel), row * width.windows
         with loop(maximum(start - done, 0), minimum(stop - done, width.windows)) as x:
             for columns, factor, is_whole in whole_or_clipped(width, x, variant.unrolled[1], has_all_rows):
                 outer = [Taps(0, 1, z), Taps(0, variant.unrolled[0], y)] if is_whole else [planes, rows]
@@ -89,14 +89,14 @@ def forward(launch: Launch, variant: Variant) -> None:
                     run.store(dst + x * width.dst_step, result)
 
 
-def _average(run: Channels, reads: _Reads, count: Value) -> Value:
+def _average(run: Channels, reads: _Reads, count: Register) -> Register:
     total = Variable(constant(0, count.kind, run.lanes))
     for pixel, _ in reads:
         total.value = total.value + run.load(pixel).to(count.kind)
     return (total.value / count).to("f32")
 
 
-def _maximum(run: Channels, reads: _Reads, variant: Variant, first: Value) -> tuple[Value, Value]:
+def _maximum(run: Channels, reads: _Reads, variant: Variant, first: Register) -> tuple[Register, Register]:
     """The maximum and its tap: the first of equals, or the last NaN, as in PyTorch."""
     best = Variable(constant(variant.lowest, variant.kind, run.lanes))
     winner, keeps_nan = Variable(vector(first.to("s32"), run.lanes)), variant.lowest == -np.inf
@@ -125,7 +125,7 @@ def backward(launch: Launch, variant: Variant) -> None:
                 dst = given.dst + sample * given.dst_step + z * depth.dst_step + y * height.dst_step
                 factors, row_number = [depth.counted(z), height.counted(y)], plane_tap * height.kernel + row_tap
                 with loop(0, width.windows) as x:
-                    for columns, factor, _ in whole_or_clipped(width, x, variant.unrolled[1], as_value(True)):
+                    for columns, factor, _ in whole_or_clipped(width, x, variant.unrolled[1], as_register(True)):
                         for run in each_run(given.channels, 1):
                             gradient = run.load(dst + x * width.dst_step)
                             writes = each_tap(src + columns.position * width.src_step, [width], [columns], row_number)
@@ -135,11 +135,11 @@ def backward(launch: Launch, variant: Variant) -> None:
                                 _route(run, writes, gradient, run.load(given.winners_of(sample, z, y, x)).to("s32"))
 
 
-def _spread(run: Channels, writes: _Reads, share: Value) -> None:
+def _spread(run: Channels, writes: _Reads, share: Register) -> None:
     for pixel, _ in writes:
         run.store(pixel, run.load(pixel) + share)
 
 
-def _route(run: Channels, writes: _Reads, gradient: Value, winner: Value) -> None:
+def _route(run: Channels, writes: _Reads, gradient: Register, winner: Register) -> None:
     for pixel, tap in writes:
         run.store(pixel, run.load(pixel) + select(winner.eq(tap.to("s32")), gradient, 0.0))

@@ -3,8 +3,8 @@
 from pdlib.cpu.codegen.control import in_vectors, loop
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Variable
+from pdlib.cpu.codegen.registers import minimum, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import minimum, vector
 
 
 def sum_columns(launch: Launch) -> None:

@@ -5,8 +5,8 @@ from typing import Generic, NamedTuple
 from pdlib.cpu.codegen.control import as_long_as, loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.registers import Operand, Register, minimum, select
 from pdlib.cpu.codegen.subroutines import Callee
-from pdlib.cpu.codegen.values import Operand, Value, minimum, select
 from pdlib.cpu.generated.product.blocking import Blocking, Number
 from pdlib.cpu.generated.product.finish import BATCH_AXES
 from pdlib.cpu.generated.product.multiply import Call
@@ -35,9 +35,9 @@ class Geometry(NamedTuple, Generic[Number]):
 class Block(NamedTuple):
     """Rows of one product of the batch. `corner` is their batch indices and their first row."""
 
-    corner: list[Value]
-    rows: Value
-    left_offset: Value
+    corner: list[Register]
+    rows: Register
+    left_offset: Register
     right: Pointer
 
 
@@ -47,10 +47,10 @@ class Piece(NamedTuple):
     left: Pointer
     right: Pointer
     upcoming: Pointer
-    k: Value
-    depth: Value
-    column: Value
-    first_sums_row: Value  # where its sums wait, if the depth has several chunks
+    k: Register
+    depth: Register
+    column: Register
+    first_sums_row: Register  # where its sums wait, if the depth has several chunks
 
 
 def multiply(launch: Launch) -> None:
@@ -70,15 +70,15 @@ def multiply(launch: Launch) -> None:
                 )
 
 
-def _share(count: Value, part: Value, parts: Value) -> tuple[Value, Value]:
+def _share(count: Register, part: Register, parts: Register) -> tuple[Register, Register]:
     return part * count // parts, (part + 1) * count // parts
 
 
-def _divided_up(count: Value, size: Operand) -> Value:
+def _divided_up(count: Register, size: Operand) -> Register:
     return (count + size - 1) // size
 
 
-def _offset(indices: list[Value], steps: list[Value]) -> Value:
+def _offset(indices: list[Register], steps: list[Register]) -> Register:
     first, *others = (index * step for index, step in zip(indices, steps, strict=True))
     return sum(others, first)
 
@@ -87,15 +87,15 @@ class _Driver:
     def __init__(self, launch: Launch) -> None:
         self.tile, self.last_tile, self.copy_rows, self.copy_panel, self.finish = (Callee(launch) for _ in range(5))
         self.left, self.right, scratch = launch.pointer(), launch.pointer("u8"), launch.pointer()
-        self.geometry = Geometry[Value](*launch.integers(len(Geometry._fields)))
-        self.blocking = Blocking[Value](*launch.integers(len(Blocking._fields)))
+        self.geometry = Geometry[Register](*launch.integers(len(Geometry._fields)))
+        self.blocking = Blocking[Register](*launch.integers(len(Blocking._fields)))
         self.sizes, self.left_steps, self.right_steps = (launch.integers(BATCH_AXES + 1) for _ in range(3))
         self.all_rows = launch.integer()
         self.scratch = scratch + launch.thread * self.geometry.scratch_size
 
-    def block_at(self, position: Value, end: Value) -> Block:
+    def block_at(self, position: Register, end: Register) -> Block:
         """The next block, at a position among the rows of the whole batch. Blocks are of nearly equal size."""
-        corner: list[Value] = []
+        corner: list[Register] = []
         rest = position
         for size in self.sizes[:0:-1]:
             corner, rest = [rest % size, *corner], rest // size
@@ -105,11 +105,11 @@ class _Driver:
         rows = minimum(_divided_up(even, tile_height()) * tile_height(), ahead)
         return Block(corner, rows, _offset(corner, self.left_steps), self.right + _offset(corner, self.right_steps))
 
-    def multiply_block(self, block: Block, first_panel: Value, end_panel: Value, has_more_rows: Value) -> None:
+    def multiply_block(self, block: Block, first_panel: Register, end_panel: Register, has_more_rows: Register) -> None:
         """Each chunk of the rows meets every panel while it is in L2."""
         geometry, chunk = self.geometry, self.blocking.chunk_depth
 
-        def right_at(panel: Value, k: Value) -> Pointer:
+        def right_at(panel: Register, k: Register) -> Pointer:
             return block.right + (panel * geometry.panel_step + k * geometry.right_step)
 
         with loop(0, geometry.depth, chunk) as k:

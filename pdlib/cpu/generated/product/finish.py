@@ -10,8 +10,8 @@ from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.dots import to_bf16
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer
+from pdlib.cpu.codegen.registers import Register, lane_numbers, vector
 from pdlib.cpu.codegen.subroutines import Subroutine, bound_arguments
-from pdlib.cpu.codegen.values import Value, lane_numbers, vector
 from pdlib.cpu.generated.casts import stored_kind
 from pdlib.cpu.generated.formulas import evaluate, is_supported
 from pdlib.cpu.generated.tiles import in_fewest_vectors
@@ -107,23 +107,23 @@ def _is_computable(term: Term) -> bool:
 class _Rows:
     """The part of a tensor that one call covers. `spacing` is 0 if a row repeats one value, 1 if it is contiguous."""
 
-    def __init__(self, bound: Launch, corner: list[Value], data_type: str, spacing: int) -> None:
+    def __init__(self, bound: Launch, corner: list[Register], data_type: str, spacing: int) -> None:
         self._start, self._spacing = bound.pointer(stored_kind(data_type)), spacing
         steps = bound.integers(len(corner))
         for position, step in zip(corner, steps, strict=True):
             self._start += position * step
         self._row_step, self._column_step = steps[-2:]
 
-    def at(self, row: Value, column: Value) -> Pointer:
+    def at(self, row: Register, column: Register) -> Pointer:
         return self._start + column * (self._column_step if self._spacing > 1 else self._spacing) + row * self._row_step
 
-    def load(self, row: Value, column: Value, mask: Value | None) -> Value:
+    def load(self, row: Register, column: Register, mask: Register | None) -> Register:
         place = self.at(row, column)
         if self._spacing > 1:
             return place.gather(lane_numbers("s64") * self._column_step, mask)
         return place.load(0, mask) if self._spacing else vector(place[0])
 
-    def prefetch(self, row: Value, column: Value) -> None:
+    def prefetch(self, row: Register, column: Register) -> None:
         if self._spacing == 1:
             self.at(row, column).prefetch()
 
@@ -137,7 +137,7 @@ def finish_rows(
     dst, *operands = (_Rows(bound, corner, *form) for form in ((dst_type, 1), *forms))
     bias = operands.pop() if has_bias else None
 
-    def finish_vector(row: Value, column: Value, mask: Value | None) -> None:
+    def finish_vector(row: Register, column: Register, mask: Register | None) -> None:
         total = sums.load(row * sums_step + column)
         sources = [total + bias.load(row, column, mask) if bias else total]
         sources += [operand.load(row, column, mask) for operand in operands]

@@ -7,10 +7,10 @@ from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.dots import add_bf16_pairs, add_byte_quads
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes, stack_array
+from pdlib.cpu.codegen.registers import BITS, Operand, Register, constant, minimum, rounded, shuffle, vector
 from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.unrolling import walk
-from pdlib.cpu.codegen.values import BITS, Operand, Value, constant, minimum, rounded, shuffle, vector
 from pdlib.cpu.generated.casts import converted, stored_kind
 from pdlib.cpu.generated.product.panels import IN_A_WORD, LINE, tile_height, widest_panel
 from pdlib.cpu.generated.product.rounding import CODES, EXCESS, SCALE
@@ -21,7 +21,7 @@ MOST_CHAINS = 4
 LOWEST_SHARING_TILE = 4  # lower tiles are alone on their panel, so they prefetch every line of it themselves
 SHARED_PREFETCHES = 2  # in each step of depth
 
-_MULTIPLY_ADDS: dict[str, Callable[[Value, Value, Value], Value]] = {
+_MULTIPLY_ADDS: dict[str, Callable[[Register, Register, Register], Register]] = {
     "f32": lambda total, factor, column: total + factor * column,
     "bf16": add_bf16_pairs,
     "int8": add_byte_quads,
@@ -35,11 +35,11 @@ class Call(NamedTuple):
     right: Pointer
     sums: Pointer
     ahead: Pointer
-    pace: Value
-    height: Value
-    depth: Value
-    columns: Value
-    adds_to_sums: Value
+    pace: Register
+    height: Register
+    depth: Register
+    columns: Register
+    adds_to_sums: Register
 
     @classmethod
     def read(cls, call: Launch, left: str, right: str) -> Self:
@@ -72,19 +72,19 @@ def panel_tile(call: Launch, vectors: int, is_contiguous: bool, arithmetic: str,
             tile.sums.store(place, total.value)
 
 
-def _scaled(totals: list[Value], row: Pointer) -> list[Value]:
+def _scaled(totals: list[Register], row: Pointer) -> list[Register]:
     excess, scale = row[EXCESS], row.to("f32")[SCALE]
     return [rounded((total - excess).to("f32") * scale) for total in totals]
 
 
-def _each_height(height: Value) -> Iterator[int]:
+def _each_height(height: Register) -> Iterator[int]:
     for known in range(tile_height(), 0, -1):
         with when(height.eq(known)):
             yield known
 
 
 def _panel_sums(
-    tile: Call, rows: list[Pointer], steps: tuple[Operand, Value], vectors: int, arithmetic: str, right_type: str
+    tile: Call, rows: list[Pointer], steps: tuple[Operand, Register], vectors: int, arithmetic: str, right_type: str
 ) -> Tile:
     (left_step, right_step), lanes, multiply_add = steps, target().lanes, _MULTIPLY_ADDS[arithmetic]
     lines = -(-vectors * lanes * BITS[tile.right.kind] // (32 * LINE))
@@ -95,7 +95,7 @@ def _panel_sums(
     chains = max(min(BUSY_SUMS // (len(rows) * vectors), MOST_CHAINS), 1)
     sums = [[[Variable(zero) for _ in range(chains)] for _ in range(vectors)] for _ in rows]
 
-    def add_step(k: Value, chain: int) -> None:
+    def add_step(k: Register, chain: int) -> None:
         for line in ahead:
             line.prefetch(k * tile.pace, level=2)
         columns = [(tile.right + k * right_step).load(column * lanes) for column in range(vectors)]
@@ -142,8 +142,8 @@ def dot_tile(call: Launch, right_type: str) -> None:
 
 
 def _dots(
-    rows: list[Pointer], columns: list[Pointer], depth: Value, next_columns: Value, right_type: str
-) -> list[Value]:
+    rows: list[Pointer], columns: list[Pointer], depth: Register, next_columns: Register, right_type: str
+) -> list[Register]:
     sums = [[Variable(vector(0.0)) for _ in columns] for _ in rows]
     ahead = columns[0] + next_columns  # adjacent columns are one stream, which is asked for in order
     with loop(0, depth, target().lanes) as k:
@@ -157,7 +157,7 @@ def _dots(
     return [total.value for totals in sums for total in totals]
 
 
-def _sum_of_each(vectors: list[Value]) -> Value:
+def _sum_of_each(vectors: list[Register]) -> Register:
     """A short vector with the sum of each one's lanes."""
     count = len(vectors)
     while len(vectors) > 1:
@@ -169,5 +169,5 @@ def _sum_of_each(vectors: list[Value]) -> Value:
     return sums
 
 
-def _neighbours_added(first: Value, second: Value, lanes: int) -> Value:
+def _neighbours_added(first: Register, second: Register, lanes: int) -> Register:
     return shuffle(first, second, range(0, lanes, 2)) + shuffle(first, second, range(1, lanes, 2))

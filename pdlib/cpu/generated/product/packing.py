@@ -2,9 +2,9 @@
 
 from pdlib.cpu.codegen.control import in_vectors, loop
 from pdlib.cpu.codegen.launch import Launch
+from pdlib.cpu.codegen.registers import minimum, transposed
 from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import minimum, transposed
 from pdlib.cpu.generated.casts import converted, stored_kind
 from pdlib.cpu.generated.product.panels import widest_panel
 from pdlib.cpu.generated.tiles import in_fewest_vectors

@@ -4,9 +4,19 @@ from pdlib.cpu.codegen.control import in_vectors, loop
 from pdlib.cpu.codegen.dots import as_words, to_bf16
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes
+from pdlib.cpu.codegen.registers import (
+    Operand,
+    Register,
+    across,
+    constant,
+    maximum,
+    minimum,
+    select,
+    shuffle,
+    transposed,
+)
 from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Operand, Value, across, constant, maximum, minimum, select, shuffle, transposed
 from pdlib.cpu.generated.casts import stored_kind
 from pdlib.cpu.generated.product.panels import LINE, widest_panel
 from pdlib.cpu.generated.tiles import in_fewest_vectors
@@ -41,7 +51,7 @@ def rows_to_int8(call: Launch) -> None:
             (copy + CODES).to("s8").store(position, codes.to("s8"))
             total.value = total.value + codes
         copy[SCALE] = peak / 127.0 + (peak - peak)
-        copy.to("s32")[EXCESS] = across(Value.__add__, total.value) * U8_ZERO
+        copy.to("s32")[EXCESS] = across(Register.__add__, total.value) * U8_ZERO
 
 
 def rows_to_bf16(call: Launch, data_type: str) -> None:
@@ -69,7 +79,9 @@ def panel_to_bf16(call: Launch) -> None:
     _pair_lines(source, depth_step, panel, widest_panel(), depth, columns)
 
 
-def _pair_lines(source: Pointer, step: Value, copy: Pointer, copy_step: Operand, depth: Value, count: Value) -> None:
+def _pair_lines(
+    source: Pointer, step: Register, copy: Pointer, copy_step: Operand, depth: Register, count: Register
+) -> None:
     lanes = target().lanes
     in_turn = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
     with loop(0, (depth + 1) >> 1) as pair:

@@ -5,9 +5,9 @@ from typing import Generic, NamedTuple
 from pdlib.cpu.codegen.control import as_long_as, in_vectors, loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes
+from pdlib.cpu.codegen.registers import Register, maximum, minimum, select, vector
 from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, maximum, minimum, select, vector
 from pdlib.cpu.generated.product.blocking import Number
 from pdlib.cpu.generated.product.finish import has_adjacent, with_adjacent
 from pdlib.desc.checks import Shape
@@ -58,7 +58,7 @@ def copy_windows(call: Launch) -> None:
     written in whole vectors, so the rows of the matrix need a vector of room at their ends.
     """
     bound = bound_arguments(call)
-    row_step, down, across = bound.integer(), *(Axis[Value](*bound.integers(len(Axis._fields))) for _ in range(2))
+    row_step, down, across = bound.integer(), *(Axis[Register](*bound.integers(len(Axis._fields))) for _ in range(2))
     image_step, channels, run_taps, runs_across = bound.integers(4)
     src, matrix, (first_pixel, count, k, depth) = call.pointer(), call.pointer(), call.integers(4)
     run_length, pixel_step = run_taps * channels, across.stride * across.step
@@ -86,7 +86,13 @@ def copy_windows(call: Launch) -> None:
 
 
 def _copy_runs(
-    sources: Pointer, source_step: Value, targets: Pointer, target_step: Value, first: Value, end: Value, length: Value
+    sources: Pointer,
+    source_step: Register,
+    targets: Pointer,
+    target_step: Register,
+    first: Register,
+    end: Register,
+    length: Register,
 ) -> None:
     """The longer of the two loops goes inside: over pixels for a stem's few channels, and otherwise along the run."""
     is_short = length <= 4 * target().lanes
@@ -99,7 +105,9 @@ def _copy_runs(
             (targets + x * target_step).store(position, (sources + x * source_step).load(position, mask))
 
 
-def _copy_padded_run(source: Pointer, copy: Pointer, start: Value, stop: Value, low: Value, high: Value) -> None:
+def _copy_padded_run(
+    source: Pointer, copy: Pointer, start: Register, stop: Register, low: Register, high: Register
+) -> None:
     """Only the values from `low` to `high` exist, and the others are zeros."""
     with loop(start, stop, target().lanes) as position:
         values = Variable(vector(0.0))

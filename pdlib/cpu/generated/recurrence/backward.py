@@ -9,7 +9,7 @@ from typing import cast
 from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.launch import Launch
-from pdlib.cpu.codegen.values import as_value
+from pdlib.cpu.codegen.registers import as_register
 from pdlib.cpu.generated.recurrence.cells import Cell
 from pdlib.cpu.generated.recurrence.forward import NAME, read_workspace, workspace_words
 from pdlib.cpu.generated.recurrence.panels import packed
@@ -105,7 +105,7 @@ def _backward(launch: Launch, cell: Cell) -> None:
 
     through_product = State(share.take(share.band), share.pitch)
     carried = [State(share.take(share.band), share.pitch) for _ in final]
-    meeting = share.meeting(as_value(True))
+    meeting = share.meeting(as_register(True))
 
     for first, samples in share.bands():
         for given, running in zip(final, carried, strict=True):

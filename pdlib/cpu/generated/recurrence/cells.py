@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pdlib.cpu.codegen.values import Value, maximum, select, vector
+from pdlib.cpu.codegen.registers import Register, maximum, select, vector
 from pdlib.cpu.generated.vector_math import sigmoid, tanh
 from pdlib.desc.kinds.rnn.declaration import Rnn
 
-Values = list[Value]
+Values = list[Register]
 
 
 class Cell(NamedTuple):
@@ -28,11 +28,11 @@ class Cell(NamedTuple):
     backward: Callable[[Values, Values, Values], tuple[Values, Values]]
 
 
-def _sigmoid_slope(y: Value) -> Value:
+def _sigmoid_slope(y: Register) -> Register:
     return y * (1.0 - y)
 
 
-def _tanh_slope(y: Value) -> Value:
+def _tanh_slope(y: Register) -> Register:
     return 1.0 - y * y
 
 
@@ -66,7 +66,7 @@ def _gru_backward(states: Values, kept: Values, diffs: Values) -> tuple[Values, 
     return [*gates, diff_candidate, *gates, diff_candidate * reset], [diff_h * update]
 
 
-def _vanilla(activation: Callable[[Value], Value], gradient: Callable[[Value, Value], Value]) -> Cell:
+def _vanilla(activation: Callable[[Register], Register], gradient: Callable[[Register, Register], Register]) -> Cell:
     def forward(of_input: Values, of_state: Values, states: Values) -> tuple[Values, Values]:
         h = activation(of_input[0] + of_state[0])
         return [h], [h]

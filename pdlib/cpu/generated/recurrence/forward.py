@@ -10,7 +10,7 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer
-from pdlib.cpu.codegen.values import Value, minimum, select, vector
+from pdlib.cpu.codegen.registers import Register, minimum, select, vector
 from pdlib.cpu.generated.recurrence.cells import Cell
 from pdlib.cpu.generated.recurrence.panels import MOST_ROWS, Panels, packed
 from pdlib.cpu.generated.recurrence.sharing import Division, Share, divided
@@ -97,7 +97,7 @@ def _forward(launch: Launch, cell: Cell, is_training: bool) -> None:
     private = [State(share.take(share.band), share.pitch) for _ in initial[1:]]  # the other threads read only h
     meeting = share.meeting(share.steps > 1)
 
-    def activate(step: Value, first: Value, samples: Value, h: State, first_row: Value) -> None:
+    def activate(step: Register, first: Register, samples: Register, h: State, first_row: Register) -> None:
         before, after = [h.own(share), *private], [dst.at(step, first).own(share), *private]
         records = [tensor.at(step, first).own(share) for tensor in workspace]
         for sample, unit, mask in each_vector(share, samples):
@@ -128,13 +128,13 @@ def _forward(launch: Launch, cell: Cell, is_training: bool) -> None:
 
 
 def _multiply_inputs(
-    layer: Panels, src: Sequence, start: Value, stop: Value, first: Value, samples: Value, sums: Pointer
+    layer: Panels, src: Sequence, start: Register, stop: Register, first: Register, samples: Register, sums: Pointer
 ) -> None:
-    def row_at(row: Value) -> Pointer:
+    def row_at(row: Register) -> Pointer:
         return src.at(start + row // samples, first).row(row % samples)
 
     layer.multiply((stop - start) * samples, row_at, sums, is_reversed=False)
 
 
-def _either(condition: Value, chosen: State, otherwise: State) -> State:
+def _either(condition: Register, chosen: State, otherwise: State) -> State:
     return State(chosen.start.choose(condition, otherwise.start), select(condition, chosen.pitch, otherwise.pitch))

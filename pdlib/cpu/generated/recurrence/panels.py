@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from pdlib.cpu.codegen.control import as_long_as, loop, when
 from pdlib.cpu.codegen.memory import Pointer, Variable, stack_array
+from pdlib.cpu.codegen.registers import Operand, Register, as_register, minimum, select
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Operand, Value, as_value, minimum, select
 from pdlib.cpu.generated.tiles import Tile, multiply_add, zero_tile
 from pdlib.desc.checks import Shape
 from pdlib.desc.memory_desc import MemoryDesc
@@ -38,29 +38,31 @@ class Panels(NamedTuple):
     """`own_blocks` blocks from `first_block` on, out of `blocks`, of weights with `depth` input channels."""
 
     weights: Pointer
-    depth: Value
+    depth: Register
     gates: int
-    blocks: Value
-    first_block: Value
-    own_blocks: Value
+    blocks: Register
+    first_block: Register
+    own_blocks: Register
 
-    def sums_of(self, sums: Pointer, row: Value) -> Pointer:
+    def sums_of(self, sums: Pointer, row: Register) -> Pointer:
         """Where `multiply` puts a row's sums."""
         return sums + row * self.own_blocks * (self.gates * BLOCK)
 
-    def read(self, sums: Pointer, unit: Value) -> list[Value]:
+    def read(self, sums: Pointer, unit: Register) -> list[Register]:
         """From a row's sums, those of each gate for a vector of units, which are counted from the first own one."""
         first = sums + (unit & -BLOCK) * (self.gates - 1) + unit
         return [first.load(gate * BLOCK) for gate in range(self.gates)]
 
-    def multiply(self, rows: Value, row_at: Callable[[Value], Pointer], sums: Pointer, is_reversed: Operand) -> None:
+    def multiply(
+        self, rows: Register, row_at: Callable[[Register], Pointer], sums: Pointer, is_reversed: Operand
+    ) -> None:
         """Write the products with `rows` rows. Callers change direction, to start with what the cache still holds."""
         count, tallest = self.own_blocks * self.gates, _tallest()
         last_group, places = (count - 1) & -PANELS_AT_ONCE, stack_array("pointer", MOST_ROWS)
         with loop(0, rows) as number:  # from a table, each row of a tile gets a register and costs no arithmetic
             places[number] = row_at(number).address
         with loop(0, count, PANELS_AT_ONCE) as turn:
-            group, row = select(as_value(is_reversed), last_group - turn, turn), Variable(0)
+            group, row = select(as_register(is_reversed), last_group - turn, turn), Variable(0)
             with as_long_as(lambda: row.value < rows):
                 rest = rows - row.value
                 # The last two tiles share the rows evenly, because a low tile waits for its loads.
@@ -73,7 +75,7 @@ class Panels(NamedTuple):
                         self._tile([row.value + offset for offset in range(height)], panels, places, sums)
                 row.value = row.value + chosen
 
-    def _tile(self, rows: list[Value], panels: list[Value], places: Pointer, sums: Pointer) -> None:
+    def _tile(self, rows: list[Register], panels: list[Register], places: Pointer, sums: Pointer) -> None:
         parts = range(0, BLOCK, target().lanes)
         numbers = [panel % self.gates * self.blocks + self.first_block + panel // self.gates for panel in panels]
         columns = [self.weights + number * self.depth * BLOCK + part for number in numbers for part in parts]
@@ -97,8 +99,8 @@ def _widest(height: int) -> int:
     return width
 
 
-def _products(rows: Sequence[Pointer], columns: Sequence[Pointer], depth: Value) -> Tile:
-    start, done = zero_tile(len(rows), len(columns)), as_value(0)
+def _products(rows: Sequence[Pointer], columns: Sequence[Pointer], depth: Register) -> Tile:
+    start, done = zero_tile(len(rows), len(columns)), as_register(0)
     if len(rows) == 1 and len(columns) < FEWEST_SUMS:
         start, done = [_by_pairs(rows[0], columns, depth >> 1)], depth & -2
     return multiply_add(
@@ -109,7 +111,7 @@ def _products(rows: Sequence[Pointer], columns: Sequence[Pointer], depth: Value)
     )
 
 
-def _by_pairs(row: Pointer, columns: Sequence[Pointer], pairs: Value) -> list[Value]:
+def _by_pairs(row: Pointer, columns: Sequence[Pointer], pairs: Register) -> list[Register]:
     """One row's products, with sums of their own for the even and the odd channels."""
     even, odd = ([Variable(zero) for zero in zeros] for zeros in zero_tile(2, len(columns)))
     with loop(0, pairs * 2, 2) as k:

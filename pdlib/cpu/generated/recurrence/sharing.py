@@ -7,7 +7,7 @@ from pdlib.cpu.codegen.control import in_vectors, loop
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.meeting import BYTES_FOR_A_THREAD, Meeting
 from pdlib.cpu.codegen.memory import Pointer
-from pdlib.cpu.codegen.values import Value, minimum, select
+from pdlib.cpu.codegen.registers import Register, minimum, select
 from pdlib.cpu.generated.recurrence.panels import BLOCK, MOST_ROWS, Panels, blocks_of
 from pdlib.cpu.runtime.program import Program, Ref
 from pdlib.cpu.runtime.threads import threads_for_work
@@ -68,24 +68,24 @@ class Share:
         self._room = room + select(self.splits_units, self.first_unit, launch.thread * self.pitch) * room_for_a_unit
         self._launch, self._meeting_room = launch, meeting_room
 
-    def take(self, rows: Value) -> Pointer:
+    def take(self, rows: Register) -> Pointer:
         """Scratch for so many rows of the thread's units, `pitch` apart. Whole vectors fit, so they need no mask."""
         place, self._room = self._room, self._room + rows * self.pitch
         return place
 
-    def meeting(self, is_needed: Value) -> Meeting:
+    def meeting(self, is_needed: Register) -> Meeting:
         """Where threads that split the units wait for each other."""
         return Meeting(self._launch, self._meeting_room, self.splits_units & is_needed)
 
-    def panels(self, weights: Pointer, depth: Value, gates: int) -> Panels:
+    def panels(self, weights: Pointer, depth: Register, gates: int) -> Panels:
         """The thread's part of packed weights."""
         return Panels(weights, depth, gates, self._blocks, self._first_block, self._own_blocks)
 
-    def bands(self) -> Iterator[tuple[Value, Value]]:
+    def bands(self) -> Iterator[tuple[Register, Register]]:
         """For a `for` loop: the first sample of each band, and how many it has."""
         with loop(*self._samples, self.band) as first:
             yield first, minimum(self.band, self._samples[1] - first)
 
-    def units(self) -> Iterator[tuple[Value, Value | None]]:
+    def units(self) -> Iterator[tuple[Register, Register | None]]:
         """For a `for` loop: each vector of the thread's units, counted from `first_unit`, and its mask."""
         return in_vectors(0, self._units)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer
-from pdlib.cpu.codegen.values import Operand, Value
+from pdlib.cpu.codegen.registers import Operand, Register
 from pdlib.cpu.generated.recurrence.sharing import Share
 from pdlib.cpu.kernel import Places
 from pdlib.cpu.runtime.program import Ref
@@ -37,15 +37,15 @@ class Sequence(NamedTuple):
     """A row for each step and sample."""
 
     start: Pointer
-    step: Value
-    pitch: Value
+    step: Register
+    pitch: Register
 
     @classmethod
     def read(cls, launch: Launch) -> "Sequence":
         """From the next arguments."""
         return cls(launch.pointer(), launch.integer(), launch.integer())
 
-    def at(self, step: Operand, first_sample: Value) -> "State":
+    def at(self, step: Operand, first_sample: Register) -> "State":
         """The rows of one step, from a sample on."""
         return State(self.start + self.step * step, self.pitch).since(first_sample)
 
@@ -54,18 +54,18 @@ class State(NamedTuple):
     """A row for each sample."""
 
     start: Pointer
-    pitch: Value
+    pitch: Register
 
     @classmethod
     def read(cls, launch: Launch) -> "State":
         """From the next arguments."""
         return cls(launch.pointer(), launch.integer())
 
-    def row(self, sample: Value) -> Pointer:
+    def row(self, sample: Register) -> Pointer:
         """Where a sample's row starts."""
         return self.start + sample * self.pitch
 
-    def since(self, sample: Value) -> "State":
+    def since(self, sample: Register) -> "State":
         """The rows from a sample on."""
         return State(self.row(sample), self.pitch)
 
@@ -74,14 +74,14 @@ class State(NamedTuple):
         return State(self.start + share.first_unit, self.pitch)
 
 
-def each_vector(share: Share, samples: Value) -> Iterator[tuple[Value, Value, Value | None]]:
+def each_vector(share: Share, samples: Register) -> Iterator[tuple[Register, Register, Register | None]]:
     """For a `for` loop: each sample of a band, with each vector of the thread's units and its mask."""
     with loop(0, samples) as sample:
         for unit, mask in share.units():
             yield sample, unit, mask
 
 
-def copy(share: Share, samples: Value, source: State, target: State) -> None:
+def copy(share: Share, samples: Register, source: State, target: State) -> None:
     """Copy the thread's units of a band, unless the target is absent."""
     with when(target.pitch > 0):
         for sample, unit, mask in each_vector(share, samples):

@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from pdlib.cpu.codegen.memory import Pointer
-from pdlib.cpu.codegen.values import Operand, Value, as_value
+from pdlib.cpu.codegen.registers import Operand, Register, as_register
 from pdlib.cpu.generated.winograd.transforms import POINTS
 from pdlib.cpu.runtime.program import Program, Ref
 
@@ -26,11 +26,11 @@ class Data(NamedTuple):
     """Transformed patches, in the order (line of channels, tile, position, channel). There is room for `tiles`."""
 
     start: Pointer
-    tiles: Value
+    tiles: Register
 
     def at(self, tile: Operand, channel: Operand, position: Operand = 0) -> Pointer:
         """The address of one value."""
-        channel = as_value(channel)
+        channel = as_register(channel)
         line = channel >> (LINE.bit_length() - 1)
         return self.start + ((line * self.tiles + tile) * DATA_STEP + (channel & (LINE - 1))) + position * LINE
 

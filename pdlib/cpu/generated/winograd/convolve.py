@@ -6,9 +6,9 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
+from pdlib.cpu.codegen.registers import Register, any_lane, minimum, vector
 from pdlib.cpu.codegen.subroutines import Callee, Subroutine, add_calling
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, any_lane, minimum, vector
 from pdlib.cpu.generated.product.finish import Finish
 from pdlib.cpu.generated.tiles import multiply_add
 from pdlib.cpu.generated.winograd import products
@@ -79,7 +79,7 @@ def _convolve(launch: Launch, size: int) -> None:
     grid, image, taps = Grid(size, *launch.integers(3)), Image.read(launch, zeros), Taps.read(launch)
     is_extreme, data, sums = flags.to("bool"), Data(data_room, block), Panel(sums_room)
 
-    def write_panel(first: Value, count: Value, written: Value) -> None:
+    def write_panel(first: Register, count: Register, written: Register) -> None:
         channels, pixels = minimum(taps.writes - written, width), Variable(0)
         with loop(0, count) as row:
             tile, results = grid.tile(first + row), strip + pixels.value * PANEL
@@ -105,7 +105,7 @@ def _convolve(launch: Launch, size: int) -> None:
                 write_panel(first, count, written)
 
 
-def _transform_sums(sums: Pointer, channels: Value, size: int, results: Pointer) -> Value:
+def _transform_sums(sums: Pointer, channels: Register, size: int, results: Pointer) -> Register:
     """Make a tile's results, and return whether one is NaN or huge. Weights that are not finite show up here."""
     span, energies = size + 2, [Variable(vector(0.0)) for _ in range(size)]
     with loop(0, channels, target().lanes) as channel:
@@ -117,7 +117,7 @@ def _transform_sums(sums: Pointer, channels: Value, size: int, results: Pointer)
     return any_lane(~(sum_of(energy.value for energy in energies) < math.inf))
 
 
-def _convolve_directly(patch: Patch, taps: Taps, written: Value, channels: Value, results: Pointer) -> None:
+def _convolve_directly(patch: Patch, taps: Taps, written: Register, channels: Register, results: Pointer) -> None:
     lanes, span, pixels = target().lanes, patch.span, patch.room()
     outputs = [(y, x) for y in range(span - 2) for x in range(span - 2)]
     with loop(0, channels, lanes) as channel:

@@ -9,8 +9,8 @@ from functools import reduce
 
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.memory import Variable, first_lanes, stack_array
+from pdlib.cpu.codegen.registers import Register, any_lane, maximum, minimum, select, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, any_lane, maximum, minimum, select, vector
 from pdlib.cpu.generated.winograd.buffers import LINE, Data
 from pdlib.cpu.generated.winograd.patches import Patch, lane_sum, sum_of
 from pdlib.cpu.generated.winograd.transforms import of_data, on_both_axes
@@ -20,7 +20,7 @@ LARGEST_ENERGY = 1e24  # leaves room for the transforms and the products
 _SMALLEST_ENERGY = 1e-37  # for pixels whose squares underflow
 
 
-def transform_data(patch: Patch, data: Data, row: Value) -> Value:
+def transform_data(patch: Patch, data: Data, row: Register) -> Register:
     """Store the transformed patch as the tile `row` of `data`, and return whether it is extreme."""
     span, tile = patch.span, patch.span - 2
     # Every window holds one of the central pixels, so their energies settle nearly all patches.
@@ -30,7 +30,7 @@ def transform_data(patch: Patch, data: Data, row: Value) -> Value:
 
     with patch.vectors(tile) as (channel, load):
 
-        def measured(y: int, x: int) -> Value:
+        def measured(y: int, x: int) -> Register:
             value, energy = load(y, x), central.get((y, x), others[y % len(others)])
             energy.value = energy.value + value * value
             return value
@@ -46,7 +46,7 @@ def transform_data(patch: Patch, data: Data, row: Value) -> Value:
     return ~((energy <= weakest.value * WIDEST_RANGE) & (energy < LARGEST_ENERGY))
 
 
-def _weakest_window(patch: Patch) -> Value:
+def _weakest_window(patch: Patch) -> Register:
     """The least energy in the window of an output. Zeros have no scale, so a window of them counts as one of ones."""
     span, channels = patch.span, patch.image.channels
     energies = stack_array("f32", span**2)

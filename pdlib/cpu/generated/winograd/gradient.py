@@ -9,9 +9,9 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import in_vectors, loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes, stack_array
+from pdlib.cpu.codegen.registers import Register, any_lane, constant, minimum, select, vector
 from pdlib.cpu.codegen.subroutines import Callee, Subroutine, add_calling, bound_arguments
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, any_lane, constant, minimum, select, vector
 from pdlib.cpu.generated.tiles import multiply_add, zero_tile
 from pdlib.cpu.generated.winograd.buffers import (
     DATA_STEP,
@@ -118,7 +118,7 @@ def _gradient(launch: Launch, size: int) -> None:
             bias.store(channel, bias_sum.value, mask)
 
 
-def _transform_gradients(outputs: Patch, positions: Pointer, bias_sums: Pointer) -> Value:
+def _transform_gradients(outputs: Patch, positions: Pointer, bias_sums: Pointer) -> Register:
     """Store a transformed tile of diff_dst and add it to the bias's gradient. Return whether it is NaN or huge."""
     size, energy = outputs.span, Variable(vector(0.0))
     with outputs.vectors(size) as (channel, load):
@@ -138,7 +138,7 @@ def _multiply(call: Launch, width: int) -> None:
     tiles, reads, earlier_blocks = call.integers(3)
     lanes, strip = target().lanes, strip_width(width)
 
-    def multiply_rows(position: Value, written: Value, read: Value, rows: int) -> None:
+    def multiply_rows(position: Register, written: Register, read: Register, rows: int) -> None:
         left, right = data.at(0, read, position), gradients.at(0, written, position)
         corner = sums.at(read, written, position)
         prefetch_tile(corner, rows, strip)
@@ -155,7 +155,7 @@ def _multiply(call: Launch, width: int) -> None:
             multiply_rows(position, written, line + row, rows)
 
 
-def _add_sums(sums: Panel, reads: Value, size: int, piece: Taps) -> None:
+def _add_sums(sums: Panel, reads: Register, size: int, piece: Taps) -> None:
     lanes, span = target().lanes, size + 2
     with loop(0, reads) as read, loop(0, piece.writes, lanes) as written:
         source, taps = sums.at(read, written), piece.at(read, written)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, first_lanes, stack_array
+from pdlib.cpu.codegen.registers import Operand, Register, across, minimum, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Operand, Value, across, minimum, vector
 from pdlib.cpu.runtime.program import Ref
 from pdlib.desc.memory_desc import MemoryDesc
 
@@ -20,22 +20,22 @@ from pdlib.desc.memory_desc import MemoryDesc
 class Tile(NamedTuple):
     """Where a tile of the result begins, and how much of it lies inside the result."""
 
-    image: Value
-    top: Value
-    left: Value
-    rows: Value
-    columns: Value
+    image: Register
+    top: Register
+    left: Register
+    rows: Register
+    columns: Register
 
 
 class Grid(NamedTuple):
     """The result, cut into tiles of `size` that are numbered image by image and row by row."""
 
     size: int
-    tiles: Value
-    height: Value
-    width: Value
+    tiles: Register
+    height: Register
+    width: Register
 
-    def tile(self, number: Value) -> Tile:
+    def tile(self, number: Register) -> Tile:
         """The tile with this number."""
         down, sideways = ((extent + (self.size - 1)) // self.size for extent in (self.height, self.width))
         row = number // sideways
@@ -44,7 +44,7 @@ class Grid(NamedTuple):
             row // down, top, left, minimum(self.height - top, self.size), minimum(self.width - left, self.size)
         )
 
-    def blocks(self, part: Value, parts: Value, largest: Value) -> Iterator[tuple[Value, Value]]:
+    def blocks(self, part: Register, parts: Register, largest: Register) -> Iterator[tuple[Register, Register]]:
         """For a `for` loop: the first tile and the count of each block in one of `parts` equal shares of the tiles."""
         first, stop = part * self.tiles // parts, (part + 1) * self.tiles // parts
         with loop(first, stop, largest) as start:
@@ -56,14 +56,14 @@ class Image(NamedTuple):
 
     start: Pointer
     zeros: Pointer
-    channels: Value
-    height: Value
-    width: Value
-    image_step: Value
-    row_step: Value
-    pixel_step: Value
-    top: Value
-    left: Value
+    channels: Register
+    height: Register
+    width: Register
+    image_step: Register
+    row_step: Register
+    pixel_step: Register
+    top: Register
+    left: Register
 
     @staticmethod
     def arguments(place: Ref, md: MemoryDesc, padding: tuple[int, ...]) -> tuple[Ref | int, ...]:
@@ -76,7 +76,7 @@ class Image(NamedTuple):
         """The next arguments."""
         return Image(launch.pointer(), zeros, *launch.integers(8))
 
-    def some_channels(self, first: Value, most: Operand) -> Image:
+    def some_channels(self, first: Register, most: Operand) -> Image:
         """The image of up to `most` channels, from `first` on."""
         return self._replace(start=self.start + first, channels=minimum(self.channels - first, most))
 
@@ -100,14 +100,14 @@ class Patch(NamedTuple):
         """Room for `copy`."""
         return stack_array("f32", self.span**2 * target().lanes)
 
-    def copy(self, channel: Value, room: Pointer) -> None:
+    def copy(self, channel: Register, room: Pointer) -> None:
         """Put one vector of channels of each pixel side by side, with zeros past the last channel."""
         mask = first_lanes(self.image.channels - channel)
         with loop(0, self.span) as row, loop(0, self.span) as column:
             room.store((row * self.span + column) * target().lanes, self.pixel(row, column).load(channel, mask))
 
     @contextmanager
-    def vectors(self, size: int) -> Iterator[tuple[Value, Callable[[int, int], Value]]]:
+    def vectors(self, size: int) -> Iterator[tuple[Register, Callable[[int, int], Register]]]:
         """A loop over vectors of channels. It gives the first channel, and a function that loads a row and column.
 
         A last, partial vector is read from a copy, so that the loop's body is written once and has no masks.
@@ -125,7 +125,7 @@ class Patch(NamedTuple):
                     addresses[pixel] = (room + (pixel * lanes - channel)).address
             ahead = channel + self.image.pixel_step * size
 
-            def load(row: int, column: int) -> Value:
+            def load(row: int, column: int) -> Register:
                 pixel = Pointer("f32", addresses[row * span + column])
                 if min(row, column) >= span - size:
                     pixel.prefetch(ahead)
@@ -140,11 +140,11 @@ def fill_with_zeros(start: Pointer, count: Operand) -> None:
         start.store(offset, vector(0.0))
 
 
-def sum_of(values: Iterable[Value]) -> Value:
+def sum_of(values: Iterable[Register]) -> Register:
     """The sum, without the addition of zero with which `sum` begins."""
     return reduce(operator.add, values)
 
 
-def lane_sum(values: Value) -> Value:
+def lane_sum(values: Register) -> Register:
     """The sum of a vector's lanes."""
     return across(operator.add, values)

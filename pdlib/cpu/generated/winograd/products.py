@@ -9,9 +9,9 @@ from typing import NamedTuple
 from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, stack_array
+from pdlib.cpu.codegen.registers import Register, as_register, minimum, select, vector
 from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Value, as_value, minimum, select, vector
 from pdlib.cpu.generated.tiles import multiply_add
 from pdlib.cpu.generated.winograd.buffers import DATA_STEP, LINE, PANEL, Data, Panel
 from pdlib.cpu.generated.winograd.sums import assign, prefetch_tile, row_tiles, store_tile, values_of, zero_sums
@@ -28,13 +28,13 @@ class Operands(NamedTuple):
     """`form` holds all the transformed weights, or is room for a chunk. `written` is the panel's first channel."""
 
     data: Data
-    tiles: Value
+    tiles: Register
     taps: Taps
     form: Pointer
-    written: Value
+    written: Register
     sums: Panel
 
-    def arguments(self) -> tuple[Pointer | Value, ...]:
+    def arguments(self) -> tuple[Pointer | Register, ...]:
         """What `_read` takes."""
         return *self.data, self.tiles, *self.taps, self.form, self.written, *self.sums
 
@@ -49,20 +49,20 @@ def transformed_beforehand(call: Launch, tile: int, width: int) -> None:
     """With weights that are ready. Each position fetches the weights of the next."""
     given = _read(call)
     matrices = Matrices.of_panel(given.form, given.written, given.taps.reads, width, tile)
-    _multiply(given, matrices, as_value(0), tile, lambda position: matrices.at(position + 1, 0, 0))
+    _multiply(given, matrices, as_register(0), tile, lambda position: matrices.at(position + 1, 0, 0))
 
 
 def transformed_in_chunks(call: Launch, tile: int, width: int) -> None:
     """With weights that are transformed into the cache, a chunk at a time. Each chunk fetches the taps of the next."""
     given, lanes = _read(call), target().lanes
-    taps, vectors, matrices = given.taps, width // lanes, Matrices(given.form, as_value(CHUNK), width)
+    taps, vectors, matrices = given.taps, width // lanes, Matrices(given.form, as_register(CHUNK), width)
     share = CHUNK * TAPS * lanes // ((tile + 2) ** 2 // vectors)
     with loop(0, taps.reads, CHUNK) as read:
         transform_weights(taps, read, given.written, matrices, tile, (0, minimum(taps.reads - read, CHUNK)))
         is_last = read + CHUNK >= taps.reads
         next_read, next_written = select(is_last, 0, read + CHUNK), given.written + select(is_last, width, 0)
 
-        def ahead(position: Value) -> Pointer:
+        def ahead(position: Register) -> Pointer:
             """The chunk is one run of memory for each vector or, in the backward pass, for each read channel."""
             of_vector = taps.at(next_read, next_written + position % vectors * lanes) + position // vectors * share
             return of_vector.choose(taps.step > 0, taps.at(next_read + position, next_written))
@@ -70,12 +70,14 @@ def transformed_in_chunks(call: Launch, tile: int, width: int) -> None:
         _multiply(given, matrices, read, tile, ahead)
 
 
-def _multiply(given: Operands, matrices: Matrices, first: Value, tile: int, ahead: Callable[[Value], Pointer]) -> None:
+def _multiply(
+    given: Operands, matrices: Matrices, first: Register, tile: int, ahead: Callable[[Register], Pointer]
+) -> None:
     """Add the part of the sums whose read channels begin at `first`."""
     lanes, strip, upcoming = target().lanes, strip_width(matrices.width), Variable(0)
     reads = minimum(given.taps.reads - first, matrices.reads)
 
-    def multiply_rows(position: Value, written: Value, row: Value, rows: int, wanted: Pointer) -> None:
+    def multiply_rows(position: Register, written: Register, row: Register, rows: int, wanted: Pointer) -> None:
         sums, corner = zero_sums(rows, strip // lanes), given.sums.at(row, written, position)
         prefetch_tile(corner, rows, strip)
         with loop(0, reads, LINE) as read:
@@ -84,7 +86,7 @@ def _multiply(given: Operands, matrices: Matrices, first: Value, tile: int, ahea
             for index in range(rows):
                 data.prefetch(index * DATA_STEP + LINE)  # the next position
 
-            def columns(k: Value) -> list[Value]:
+            def columns(k: Register) -> list[Register]:
                 lines.prefetch(k * LINE, PREFETCH_LEVEL)
                 return [weights.load(k * strip + offset) for offset in range(0, strip, lanes)]
 
@@ -123,7 +125,7 @@ def transformed_in_registers(call: Launch, tile: int, width: int) -> None:
         with loop(1, span - 1) as y:
             at_point = vector(points[y])
 
-            def polynomial(column: Pointer) -> Value:
+            def polynomial(column: Pointer) -> Register:
                 low, middle, high = (column.load(taps.step * tap) for tap in (0, 3, 6))
                 return low + at_point * (middle + at_point * high)
 
@@ -131,7 +133,13 @@ def transformed_in_registers(call: Launch, tile: int, width: int) -> None:
 
 
 def _row_of_positions(
-    given: Operands, tile: int, written: Value, first: Value, row: Value, y: Value, down: Callable[[Pointer], Value]
+    given: Operands,
+    tile: int,
+    written: Register,
+    first: Register,
+    row: Register,
+    y: Register,
+    down: Callable[[Pointer], Register],
 ) -> None:
     """Add a chunk to the sums in the row `y` of positions. `down` transforms a column of taps for that row."""
     taps, span, lanes = given.taps, tile + 2, target().lanes

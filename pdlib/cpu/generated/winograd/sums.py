@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.memory import Pointer, Variable
-from pdlib.cpu.codegen.values import Value, vector
+from pdlib.cpu.codegen.registers import Register, vector
 from pdlib.cpu.generated.tiles import Tile, widest_tile
 from pdlib.cpu.generated.winograd.buffers import LINE, PANEL_STEP
 
@@ -30,7 +30,7 @@ def assign(sums: Sums, tile: Tile) -> None:
             total.value = value
 
 
-def row_tiles(count: Value, vectors: int) -> Iterator[tuple[Value, int]]:
+def row_tiles(count: Register, vectors: int) -> Iterator[tuple[Register, int]]:
     """For a `for` loop: the first row and the height of tiles of sums that cover exactly `count` rows."""
     rows, widest = widest_tile()
     most = min(rows * widest // vectors, _MOST_ROWS)
@@ -49,7 +49,7 @@ def prefetch_tile(corner: Pointer, rows: int, width: int) -> None:
             corner.prefetch(row * PANEL_STEP + offset)
 
 
-def store_tile(tile: Tile, corner: Pointer, step: int, adds: Value) -> None:
+def store_tile(tile: Tile, corner: Pointer, step: int, adds: Register) -> None:
     """Store sums in a `Panel`, or add them to it. A row's vectors are `step` apart."""
     sums = {
         row * PANEL_STEP + column * step: Variable(value)

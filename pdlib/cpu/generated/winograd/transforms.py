@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from pdlib.cpu.codegen.values import Value
+from pdlib.cpu.codegen.registers import Register
 
 # The points of each tile size, infinity aside. Opposite points are neighbours and share most of their arithmetic.
 # Those of 4x4 lose a quarter as much precision as 0, ±1 and ±2. Larger tiles would pass the promised error.
 POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 3: (0, 0.75, -0.75, 2), 2: (0, 1, -1)}
 
-Transform = Callable[[Sequence[Value]], list[Value]]
+Transform = Callable[[Sequence[Register]], list[Register]]
 
 
 def of_data(tile: int) -> Transform:
@@ -42,8 +42,8 @@ def interpolated(tile: int, terms: int) -> Transform:
 
 
 def on_both_axes(
-    transform: Transform, size: int, load: Callable[[int, int], Value]
-) -> Iterator[tuple[int, int, Value]]:
+    transform: Transform, size: int, load: Callable[[int, int], Register]
+) -> Iterator[tuple[int, int, Register]]:
     """Each row, column and value of the transformed square, whose input is `load(row, column)`."""
     columns = [transform([load(row, column) for row in range(size)]) for column in range(size)]
     for row, values in enumerate(zip(*columns, strict=True)):
@@ -58,17 +58,17 @@ def _powers(tile: int, terms: int) -> list[list[float]]:
 def _product(matrix: Sequence[Sequence[float]], groups: Sequence[Sequence[int]]) -> Transform:
     """`matrix @ values`. Rows that are proportional within a group of columns share that part of their sum."""
 
-    def transform(values: Sequence[Value]) -> list[Value]:
-        shared: dict[tuple[tuple[float, int], ...], Value] = {}
+    def transform(values: Sequence[Register]) -> list[Register]:
+        shared: dict[tuple[tuple[float, int], ...], Register] = {}
 
-        def part(row: Sequence[float], columns: list[int]) -> tuple[float, Value]:
+        def part(row: Sequence[float], columns: list[int]) -> tuple[float, Register]:
             leading = float(row[columns[0]])
             key = tuple((round(row[column] / leading, 12), column) for column in columns)
             if key not in shared:
                 shared[key] = _weighted_sum([(factor, values[column]) for factor, column in key])
             return leading, shared[key]
 
-        def product(row: Sequence[float]) -> Value:
+        def product(row: Sequence[float]) -> Register:
             used = ([column for column in group if row[column]] for group in groups)
             return _weighted_sum([part(row, columns) for columns in used if columns])
 
@@ -77,7 +77,7 @@ def _product(matrix: Sequence[Sequence[float]], groups: Sequence[Sequence[int]])
     return transform
 
 
-def _weighted_sum(terms: list[tuple[float, Value]]) -> Value:
+def _weighted_sum(terms: list[tuple[float, Register]]) -> Register:
     (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total = total if factor == 1 else total * factor
     for factor, value in rest:

@@ -11,8 +11,8 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer
+from pdlib.cpu.codegen.registers import Operand, Register, minimum
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.codegen.values import Operand, Value, minimum
 from pdlib.cpu.generated.tiles import widest_tile
 from pdlib.cpu.generated.winograd.buffers import F32_BYTES, LINE, ceil_div, panel_width
 from pdlib.cpu.generated.winograd.transforms import evaluated, on_both_axes
@@ -39,11 +39,11 @@ class Taps(NamedTuple):
     """
 
     start: Pointer
-    reads: Value
-    writes: Value
-    step: Value
-    read_step: Value
-    written_step: Value
+    reads: Register
+    writes: Register
+    step: Register
+    read_step: Register
+    written_step: Register
 
     @staticmethod
     def arguments(place: Ref, reads: int, writes: int, is_backward: bool) -> tuple[Ref | int, ...]:
@@ -59,7 +59,7 @@ class Taps(NamedTuple):
         """The next arguments."""
         return Taps(launch.pointer(), *launch.integers(5))
 
-    def at(self, read: Operand, written: Value) -> Pointer:
+    def at(self, read: Operand, written: Register) -> Pointer:
         """The first tap of a vector of channels. Past the last vector it gives the last again."""
         last = (self.writes - 1) & -target().lanes
         return self.start + minimum(written, last) * self.written_step + self.read_step * read
@@ -74,15 +74,15 @@ class Matrices(NamedTuple):
     """A panel of transformed weights, in the order (position, strip, read channel, written channel)."""
 
     start: Pointer
-    reads: Value
+    reads: Register
     width: int
 
     @staticmethod
-    def of_panel(start: Pointer, written: Value, reads: Value, width: int, tile: int) -> Matrices:
+    def of_panel(start: Pointer, written: Register, reads: Register, width: int, tile: int) -> Matrices:
         """The panel that begins with the channel `written`, where all the panels follow `start`."""
         return Matrices(start + written // width * (tile + 2) ** 2 * (reads * width + LINE), reads, width)
 
-    def at(self, position: Operand, read: Operand, written: Value | int) -> Pointer:
+    def at(self, position: Operand, read: Operand, written: Register | int) -> Pointer:
         """The address of one value."""
         strip = strip_width(self.width)
         within = written % strip
@@ -96,7 +96,7 @@ def matrices_size(tile: int, reads: int, width: int) -> int:
 
 
 def transform_weights(
-    taps: Taps, read: Operand, written: Value, matrices: Matrices, tile: int, rows: tuple[Operand, Operand]
+    taps: Taps, read: Operand, written: Register, matrices: Matrices, tile: int, rows: tuple[Operand, Operand]
 ) -> None:
     """Fill a range of the rows of `matrices` from the taps that begin at the channels `read` and `written`."""
     with loop(*rows) as row, loop(0, matrices.width, target().lanes) as column:

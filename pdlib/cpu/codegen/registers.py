@@ -20,7 +20,7 @@ def llvm_type(kind: str, lanes: int = 0) -> str:
 
 
 def _arithmetic(of_floats: str, signed: str, unsigned: str = "", is_reflected: bool = False) -> Binary:
-    def operator(self: Value, other: Operand) -> Value:
+    def operator(self: Register, other: Operand) -> Register:
         first, second = alike(other, self) if is_reflected else alike(self, other)
         instruction = of_floats if first.is_float else unsigned if unsigned and first.kind[0] == "u" else signed
         return first.like(f"{instruction} {first.typed}, {second.name}")
@@ -29,7 +29,7 @@ def _arithmetic(of_floats: str, signed: str, unsigned: str = "", is_reflected: b
 
 
 def _comparison(relation: str) -> Binary:
-    def operator(self: Value, other: Operand) -> Value:
+    def operator(self: Register, other: Operand) -> Register:
         first, second = alike(self, other)
         if first.is_float:
             test = "fcmp une" if relation == "ne" else f"fcmp o{relation}"
@@ -40,7 +40,7 @@ def _comparison(relation: str) -> Binary:
     return operator
 
 
-class Value:
+class Register:
     """A scalar, which has 0 `lanes`, or a vector. `kind` is one of `BITS`.
 
     A product may fuse with the sum that uses it. `//`, which is for integers, and `%` round towards zero.
@@ -66,26 +66,26 @@ class Value:
         """The value as an instruction's argument."""
         return f"{self.type} {self.name}"
 
-    def like(self, instruction: str) -> Value:
+    def like(self, instruction: str) -> Register:
         """The result of an instruction that gives this value's type."""
         return emit(self.kind, self.lanes, instruction)
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Register:
         return self.like(f"fneg {self.typed}") if self.is_float else 0 - self
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> Register:
         return self ^ (True if self.kind == "bool" else -1)
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> Register:
         return intrinsic("fabs", self) if self.is_float else select(self < 0, -self, self)
 
     def __bool__(self) -> bool:
         raise TypeError("a generated value is known only when its kernel runs: use `when` or `select`")
 
-    def __getitem__(self, lane: Operand) -> Value:
-        return emit(self.kind, 0, f"extractelement {self.typed}, {as_value(lane).typed}")
+    def __getitem__(self, lane: Operand) -> Register:
+        return emit(self.kind, 0, f"extractelement {self.typed}, {as_register(lane).typed}")
 
-    def to(self, kind: str) -> Value:
+    def to(self, kind: str) -> Register:
         """The same number in another type. A float rounds towards zero, and must fit an integer type."""
         if kind == self.kind:
             return self
@@ -100,7 +100,7 @@ class Value:
             instruction = "bitcast" if not growth else "trunc" if growth < 0 else "sext" if is_signed else "zext"
         return emit(kind, self.lanes, f"{instruction} {self.typed} to {llvm_type(kind, self.lanes)}")
 
-    def as_bits(self, kind: str) -> Value:
+    def as_bits(self, kind: str) -> Register:
         """The same bits, read as another type of the same size."""
         return emit(kind, self.lanes, f"bitcast {self.typed} to {llvm_type(kind, self.lanes)}")
 
@@ -116,13 +116,13 @@ class Value:
     eq, ne = _comparison("eq"), _comparison("ne")
 
 
-Operand = Value | float
-Binary = Callable[[Value, Operand], Value]
+Operand = Register | float
+Binary = Callable[[Register, Operand], Register]
 
 
-def emit(kind: str, lanes: int, instruction: str) -> Value:
+def emit(kind: str, lanes: int, instruction: str) -> Register:
     """Append an instruction whose result has this type."""
-    return Value(kind, lanes, current.get().assign(instruction))
+    return Register(kind, lanes, current.get().assign(instruction))
 
 
 def _literal(number: float, kind: str) -> str:
@@ -132,18 +132,18 @@ def _literal(number: float, kind: str) -> str:
     return str(bool(number)).lower() if kind == "bool" else str(int(number))
 
 
-def constant(number: float | Sequence[float], kind: str, lanes: int = 0) -> Value:
+def constant(number: float | Sequence[float], kind: str, lanes: int = 0) -> Register:
     """A number in every lane, or a vector with one number for each lane."""
     if isinstance(number, Sequence):
-        return Value(kind, len(number), f"<{', '.join(f'{llvm_type(kind)} {_literal(n, kind)}' for n in number)}>")
+        return Register(kind, len(number), f"<{', '.join(f'{llvm_type(kind)} {_literal(n, kind)}' for n in number)}>")
     text = _literal(number, kind)
-    return Value(kind, lanes, f"splat ({llvm_type(kind)} {text})" if lanes else text)
+    return Register(kind, lanes, f"splat ({llvm_type(kind)} {text})" if lanes else text)
 
 
-def vector(number: Operand, lanes: int = 0) -> Value:
+def vector(number: Operand, lanes: int = 0) -> Register:
     """A scalar in every lane, of a register unless `lanes` is given. A Python number is f32."""
     lanes = lanes or target().lanes
-    if not isinstance(number, Value):
+    if not isinstance(number, Register):
         return constant(number, "f32", lanes)
     if number.lanes:
         return number
@@ -151,52 +151,52 @@ def vector(number: Operand, lanes: int = 0) -> Value:
     return shuffle(first, first, [0] * lanes)
 
 
-def lane_numbers(kind: str = "s32", lanes: int = 0) -> Value:
+def lane_numbers(kind: str = "s32", lanes: int = 0) -> Register:
     """The vector 0, 1, 2 and so on."""
     return constant(range(lanes or target().lanes), kind)
 
 
-def as_value(operand: Operand) -> Value:
+def as_register(operand: Operand) -> Register:
     """A Python bool, int or float as a bool, s64 or f32 scalar."""
-    if isinstance(operand, Value):
+    if isinstance(operand, Register):
         return operand
     return constant(operand, "bool" if isinstance(operand, bool) else "f32" if isinstance(operand, float) else "s64")
 
 
-def alike(*operands: Operand) -> list[Value]:
+def alike(*operands: Operand) -> list[Register]:
     """The operands in one type and width."""
-    values = [operand for operand in operands if isinstance(operand, Value)] or [as_value(operands[0])]
+    values = [operand for operand in operands if isinstance(operand, Register)] or [as_register(operands[0])]
     kind, lanes = values[0].kind, max(value.lanes for value in values)
     if any(value.kind != kind for value in values):
         raise TypeError(f"expected operands of one type, got {[value.kind for value in values]}")
-    typed = (operand if isinstance(operand, Value) else constant(operand, kind, lanes) for operand in operands)
+    typed = (operand if isinstance(operand, Register) else constant(operand, kind, lanes) for operand in operands)
     return [vector(value, lanes) if lanes else value for value in typed]
 
 
-def select(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+def select(condition: Register, chosen: Operand, otherwise: Operand) -> Register:
     """`chosen` where `condition` holds."""
     first, second = (vector(value, condition.lanes) if condition.lanes else value for value in alike(chosen, otherwise))
     return first.like(f"select {condition.typed}, {first.typed}, {second.typed}")
 
 
-def maximum(first: Operand, second: Operand) -> Value:
+def maximum(first: Operand, second: Operand) -> Register:
     """The larger, in one instruction. If either is NaN it gives `first`."""
     first, second = alike(first, second)
     return select(first < second, second, first)
 
 
-def minimum(first: Operand, second: Operand) -> Value:
+def minimum(first: Operand, second: Operand) -> Register:
     """The smaller, in one instruction. If either is NaN it gives `first`."""
     first, second = alike(first, second)
     return select(first > second, second, first)
 
 
-def shuffle(first: Value, second: Value, picks: Sequence[int]) -> Value:
+def shuffle(first: Register, second: Register, picks: Sequence[int]) -> Register:
     """The lanes `picks` of two vectors that are laid end to end."""
     return emit(first.kind, len(picks), f"shufflevector {first.typed}, {second.typed}, {constant(picks, 's32').typed}")
 
 
-def across(combine: Callable[[Value, Value], Value], values: Value) -> Value:
+def across(combine: Callable[[Register, Register], Register], values: Register) -> Register:
     """The scalar that `combine` makes of all the lanes, in pairs."""
     while values.lanes > 1:
         half = values.lanes // 2
@@ -204,12 +204,12 @@ def across(combine: Callable[[Value, Value], Value], values: Value) -> Value:
     return values[0]
 
 
-def any_lane(mask: Value) -> Value:
+def any_lane(mask: Register) -> Register:
     """Whether the bool `mask` holds anywhere."""
     return call(f"llvm.vector.reduce.or.{suffix('bool', mask.lanes)}", ("bool", 0), mask) if mask.lanes else mask
 
 
-def transposed(rows: Sequence[Value]) -> list[Value]:
+def transposed(rows: Sequence[Register]) -> list[Register]:
     """The columns of a square of vectors."""
     rows, lanes = list(rows), len(rows)
     for _ in range(lanes.bit_length() - 1):
@@ -218,7 +218,7 @@ def transposed(rows: Sequence[Value]) -> list[Value]:
     return rows
 
 
-def call(name: str, result: tuple[str, int] | None, *arguments: Value) -> Value:
+def call(name: str, result: tuple[str, int] | None, *arguments: Register) -> Register:
     """Call an LLVM intrinsic by its full name. `result` is the kind and the lanes of what it returns."""
     writer, returned = current.get(), llvm_type(*result) if result else "void"
     writer.declarations[f"declare {returned} @{name}({', '.join(argument.type for argument in arguments)})"] = None
@@ -234,12 +234,12 @@ def suffix(kind: str, lanes: int) -> str:
     return (f"v{lanes}" if lanes else "") + (kind if kind[0] == "f" else llvm_type(kind))
 
 
-def intrinsic(name: str, *operands: Operand) -> Value:
+def intrinsic(name: str, *operands: Operand) -> Register:
     """One of LLVM's functions whose arguments and result have one type, such as "sqrt", "floor" or "copysign"."""
     first, *others = alike(*operands)
     return call(f"llvm.{name}.{suffix(first.kind, first.lanes)}", (first.kind, first.lanes), first, *others)
 
 
-def rounded(value: Value) -> Value:
+def rounded(value: Register) -> Register:
     """`value` as it would be stored: a product no longer fuses with the sum that uses it."""
     return intrinsic("arithmetic.fence", value) if value.is_float else value
