@@ -9,6 +9,7 @@ dependencies:
   - attrs>=23.2
   - cffi>=1.16
   - llvmlite>=0.50
+  - platformdirs>=4
   - ml_dtypes>=0.5
   - numpy>=2.1
   - tqdm>=4.66

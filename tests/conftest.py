@@ -12,6 +12,13 @@ settings.register_profile(
 settings.load_profile("pdlib")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_store_of_kernels(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PDLIB_CACHE", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
 @pytest.fixture
 def rng(request):
     """A generator seeded by the test's name, so that each test draws the same values in any order."""

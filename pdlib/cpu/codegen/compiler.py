@@ -6,12 +6,14 @@ from functools import cache, lru_cache
 from typing import Any
 
 from pdlib.cffi_build.library import ffi
-from pdlib.cpu.codegen.launch import module_text
+from pdlib.cpu.codegen.launch import c_functions, module_text
+from pdlib.cpu.codegen.store import stored
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.runtime.state import creation_lock
 
 _MOST_CACHED = 512
 _KERNELS_PER_LINKER = 32
+_OPTIONS_VERSION = 1  # raise it with a change to LLVM's passes or options, so that stored kernels are compiled again
 
 _numbers = itertools.count()
 # Code that nothing uses. It is freed under the creation lock, which the collector cannot take, so that no fork
@@ -41,17 +43,26 @@ def compiled(body: Callable[..., None], *settings: Hashable) -> Code:
         llvm, machine = _toolchain()
         while _retired:
             _retired.pop()[0].close()
-        with _optimised(text) as module:
-            library = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(module))
+        code = stored(
+            f"{llvm.llvm_version_info} {machine.triple} {target()} {_OPTIONS_VERSION} {text}", lambda: _object(text)
+        )
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("kernel")
+        for symbol, address in c_functions(text).items():
+            library.import_symbol(symbol, address)
         number = next(_numbers)
         linker = _linker(number // _KERNELS_PER_LINKER)
-        return Code(library.add_current_process().export_symbol("kernel").link(linker, f"kernel{number}"), linker)
+        return Code(library.link(linker, f"kernel{number}"), linker)
 
 
 def assembly(body: Callable[..., None], *settings: Hashable) -> str:
     """The instructions of a kernel, for those who tune it."""
     with creation_lock, _optimised(module_text(lambda launch: body(launch, *settings))) as module:
         return str(_toolchain()[1].emit_assembly(module))
+
+
+def _object(text: str) -> bytes:
+    with _optimised(text) as module:
+        return bytes(_toolchain()[1].emit_object(module))
 
 
 def _optimised(text: str) -> Any:

@@ -4,13 +4,14 @@ A kernel is `int64 kernel(int64 *words)`. The first word is the number of thread
 arguments. It returns 0, or 1 after `fail`.
 """
 
+import re
 from collections.abc import Callable
 from functools import cache
 
 from pdlib.cffi_build.library import library
 from pdlib.cpu.codegen.control import when
 from pdlib.cpu.codegen.memory import Pointer, Variable, stack_array
-from pdlib.cpu.codegen.registers import Operand, Register, as_register, constant, emit, llvm_type
+from pdlib.cpu.codegen.registers import Operand, Register, as_register, call, constant, emit, llvm_type
 from pdlib.cpu.codegen.writer import Writer, current
 
 
@@ -22,12 +23,20 @@ def _address(symbol: str) -> int:
 
 def call_c(function: str | Register, result: str | None, *arguments: Register) -> Register:
     """Call a C function: a pointer, or the name of one that libdnnl has or links. `result` is the kind it returns."""
-    callee = f"inttoptr (i64 {_address(function)} to ptr)" if isinstance(function, str) else function.name
-    instruction = f"call {llvm_type(result) if result else 'void'} {callee}({', '.join(a.typed for a in arguments)})"
+    if isinstance(function, str):
+        return call(function, (result, 0) if result else None, *arguments)
+    instruction = (
+        f"call {llvm_type(result) if result else 'void'} {function.name}({', '.join(a.typed for a in arguments)})"
+    )
     if result:
         return emit(result, 0, instruction)
     current.get().lines.append(instruction)
     return constant(False, "bool")
+
+
+def c_functions(text: str) -> dict[str, int]:
+    """This process's address of each function that a module calls by name. Names of LLVM's own have dots."""
+    return {symbol: _address(symbol) for symbol in re.findall(r"^declare \S+ @(\w+)\(", text, re.MULTILINE)}
 
 
 def as_pointer(kind: str, word: Register) -> Pointer:

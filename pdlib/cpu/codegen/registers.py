@@ -219,7 +219,7 @@ def transposed(rows: Sequence[Register]) -> list[Register]:
 
 
 def call(name: str, result: tuple[str, int] | None, *arguments: Register) -> Register:
-    """Call an LLVM intrinsic by its full name. `result` is the kind and the lanes of what it returns."""
+    """Call an intrinsic or a C function by name. `result` is the kind and the lanes of what it returns."""
     writer, returned = current.get(), llvm_type(*result) if result else "void"
     writer.declarations[f"declare {returned} @{name}({', '.join(argument.type for argument in arguments)})"] = None
     instruction = f"call {returned} @{name}({', '.join(argument.typed for argument in arguments)})"
