@@ -4,13 +4,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from pdlib import Attr, Memory, MemoryDesc
+from pdlib import Attr, ConvolutionFwdPD, Memory, MemoryDesc
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.runtime.threads import using_threads
 from pdlib.desc.array_ops.narrow_product import U8_ZERO, NarrowProduct
 from pdlib.desc.dtypes import DTYPES
 from pdlib.desc.kinds.matmul import Matmul
 from pdlib.desc.request import Request
+from pdlib.post_ops import Eltwise
+from tests.generated.products import convolved, packed, wide
 from tests.generated.support import THREAD_COUNTS, kernel_named, run_guarded
 from tests.support import assert_close, normal
 
@@ -88,3 +90,57 @@ def test_f32_operands_are_rounded(rng, threads, rows, depth, columns, formats):
         kernel = kernel_named(Request(Matmul(), "forward_inference", mds, Attr(fpmath_mode="bf16")), "pdlib:product")
         result = run_guarded(kernel, inputs)["dst"]
     assert_close(result, rounded(inputs["src"]) @ rounded(inputs["weights"]), 1e-5)
+
+
+# Source, weights, and the window.
+CONVOLUTIONS = [
+    ((1, 4, 1, 1), (1, 4, 1, 1), {}),
+    ((2, 68, 5, 7), (130, 68, 1, 1), {}),
+    ((2, 32, 9, 8), (48, 32, 1, 1), {"strides": 2}),
+    ((2, 12, 9, 11), (70, 12, 3, 3), {"padding": 1}),
+    ((1, 520, 6, 6), (33, 520, 3, 3), {"padding": 2, "strides": (1, 2), "dilations": 2}),
+    ((3, 8, 40), (17, 8, 5), {"padding": 3}),
+]
+
+
+def convolution(threads, inputs, options, dst_type, **attributes):
+    mds = {name: MemoryDesc.from_array(array) for name, array in inputs.items() if name in ("src", "weights", "bias")}
+    mds |= {"src": mds["src"].channels_last(), "weights": mds["weights"].with_format("any")}
+    mds["dst"] = MemoryDesc(
+        ConvolutionFwdPD(mds["src"].shape, mds["weights"].shape, **options).md("dst").shape, dst_type
+    )
+    pd = ConvolutionFwdPD(**mds, attr=Attr(**attributes), prop_kind="forward_inference", **options)
+    with using_threads(threads, exactly=True):
+        kernel = kernel_named(pd.request, "pdlib:product")
+    result = run_guarded(kernel, inputs | {"weights": packed(inputs["weights"], kernel.mds["weights"])})["dst"]
+    return result, convolved(*wide({name: inputs[name] for name in ("src", "weights")}).values(), pd.request.op.window)
+
+
+def by_channel(vector, like):
+    return vector.reshape(-1, *[1] * (like.ndim - 2))
+
+
+@needs_vnni
+@pytest.mark.parametrize("threads", THREAD_COUNTS)
+@pytest.mark.parametrize(("src", "weights", "options"), CONVOLUTIONS)
+@pytest.mark.parametrize(("dst_type", "mask"), [("f32", 0), ("u8", 1)])
+def test_u8_convolutions_are_exact(rng, threads, src, weights, options, dst_type, mask):
+    inputs = {
+        "src": rng.integers(0, 256, src, np.uint8),
+        "weights": rng.integers(-128, 128, weights, np.int8),
+        "weights_scale": (2.0 ** rng.integers(-12, -7, weights[0] if mask else 1)).astype(np.float32),
+        "bias": rng.integers(0, 200, weights[0]).astype(np.float32),
+    }
+    result, sums = convolution(threads, inputs, options, dst_type, scales={"weights": mask})
+    expected = (sums * by_channel(inputs["weights_scale"], sums) + by_channel(inputs["bias"], sums)).astype(np.float32)
+    np.testing.assert_array_equal(result, expected if dst_type == "f32" else np.rint(expected).clip(0, 255))
+
+
+@needs_bf16
+@pytest.mark.parametrize("threads", THREAD_COUNTS)
+@pytest.mark.parametrize(("src", "weights", "options"), CONVOLUTIONS)
+@pytest.mark.parametrize("dst_type", ["f32", "bf16"])
+def test_bf16_convolutions(rng, threads, src, weights, options, dst_type):
+    inputs = {"src": normal(rng, *src).astype(DTYPES["bf16"]), "weights": normal(rng, *weights).astype(DTYPES["bf16"])}
+    result, sums = convolution(threads, inputs, options, dst_type, post_ops=[Eltwise("relu")])
+    assert_close(result.astype(np.float32), sums.clip(0), 1e-5 if dst_type == "f32" else 5e-3)

@@ -10,21 +10,23 @@ from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.dots import to_bf16
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer
-from pdlib.cpu.codegen.registers import Register, lane_numbers, vector
+from pdlib.cpu.codegen.registers import Register, lane_numbers, maximum, minimum, vector
 from pdlib.cpu.codegen.subroutines import Subroutine, bound_arguments
 from pdlib.cpu.generated.casts import stored_kind
 from pdlib.cpu.generated.formulas import evaluate, is_supported
 from pdlib.cpu.generated.tiles import in_fewest_vectors
 from pdlib.cpu.kernel import Places
 from pdlib.cpu.runtime.program import Ref
+from pdlib.desc.array_ops.epilogue import Epilogue
 from pdlib.desc.array_ops.functions import expanded
-from pdlib.desc.array_ops.terms import Term, in_order
+from pdlib.desc.array_ops.terms import Term, in_order, rewritten, source
 from pdlib.desc.checks import Shape
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
 
 BATCH_AXES = 3
+_ROUNDER = 2.0**23  # adding it leaves the nearest integer in the lowest bits
 
 
 class Strided(NamedTuple):
@@ -44,11 +46,10 @@ def strided(name: str, md: MemoryDesc, inner_axis: int) -> Strided:
 
 
 class Finish(NamedTuple):
-    """`tensors` are dst, the operands of `term` in order, and then the bias if there is one."""
+    """`tensors` are dst and then the operands of `term` in order. The weights' scale and the bias are among them."""
 
     term: Term
     tensors: Sequence[Strided]
-    has_bias: bool
 
     def subroutine(self, at: Places, axes: Sequence[int | None], sums_step: int) -> Subroutine:
         """The subroutine, for `axes` of the tensors as the batch axes and the rows. None stands for a missing axis."""
@@ -56,7 +57,7 @@ class Finish(NamedTuple):
         for tensor in self.tensors:
             bound += (at[tensor.name], *[0 if axis is None else tensor.outer[axis] for axis in axes], tensor.inner)
         forms = tuple([(tensor.data_type, min(tensor.inner, 2)) for tensor in self.tensors[1:]])
-        return Subroutine(compiled(finish_rows, self.term, forms, self.has_bias, self.tensors[0].data_type), bound)
+        return Subroutine(compiled(finish_rows, self.term, forms, self.tensors[0].data_type), bound)
 
 
 def expect_f32(request: Request, may_round: bool = False) -> None:
@@ -71,19 +72,32 @@ def expect_f32(request: Request, may_round: bool = False) -> None:
 
 def finish_of(request: Request, mds: dict[str, MemoryDesc], dst: str, column_axis: int) -> Finish:
     """What follows the sums of `request`. It settles the layouts of the tensors concerned in `mds`."""
-    epilogue, has_bias = epilogue_of(request), "bias" in mds
+    epilogue = _from_bare_sums(epilogue_of(request), "weights_scale" in mds, "bias" in mds)
     if not _is_computable(epilogue.term):
         raise UnimplementedError(f"it cannot compute the epilogue {epilogue.term}")
     mds[dst] = with_adjacent(mds[dst], column_axis)
     tensors = [strided(dst, mds[dst], column_axis)]
-    for name in (*epilogue.operands, *["bias"] * has_bias):
+    for name in epilogue.operands:
         if not mds[name].is_plain:
             mds[name] = with_adjacent(mds[name], column_axis if mds[name].ndim > 1 else 0)
         if mds[name].ndim > 1:
             tensors.append(strided(name, mds[name], column_axis))
         else:
-            tensors.append(Strided(name, (0,) * len(tensors[0].outer), mds[name].element_strides[0]))
-    return Finish(epilogue.term, tensors, has_bias)
+            tensors.append(strided(name, mds[name], 0)._replace(outer=(0,) * len(tensors[0].outer)))
+    return Finish(epilogue.term, tensors)
+
+
+@lru_cache(maxsize=256)
+def _from_bare_sums(epilogue: Epilogue, has_scale: bool, has_bias: bool) -> Epilogue:
+    result, operands = source(0), epilogue.operands
+    if has_scale:
+        operands += ("weights_scale",)
+        result *= source(len(operands))
+    if has_bias:
+        operands += ("bias",)
+        result += source(len(operands))
+    (term,) = rewritten([epilogue.term], lambda part: result if part is source(0) else part)
+    return Epilogue(term, operands)
 
 
 def has_adjacent(md: MemoryDesc, axis: int) -> bool:
@@ -128,24 +142,25 @@ class _Rows:
             self.at(row, column).prefetch()
 
 
-def finish_rows(
-    call: Launch, term: Term, forms: tuple[tuple[str, int], ...], has_bias: bool, dst_type: str = "f32"
-) -> None:
+def finish_rows(call: Launch, term: Term, forms: tuple[tuple[str, int], ...], dst_type: str) -> None:
     """Called with the sums, their rows and columns, and their corner in dst: batch indices, row and column."""
     bound = bound_arguments(call)
     sums, (height, columns, *corner), sums_step = call.pointer(), call.integers(4 + BATCH_AXES), bound.integer()
     dst, *operands = (_Rows(bound, corner, *form) for form in ((dst_type, 1), *forms))
-    bias = operands.pop() if has_bias else None
 
     def finish_vector(row: Register, column: Register, mask: Register | None) -> None:
-        total = sums.load(row * sums_step + column)
-        sources = [total + bias.load(row, column, mask) if bias else total]
-        sources += [operand.load(row, column, mask) for operand in operands]
+        sources = [sums.load(row * sums_step + column), *[operand.load(row, column, mask) for operand in operands]]
         for tensor in (dst, *operands):
             tensor.prefetch(row + height, column)  # what the next call will want
         (result,) = evaluate([term], lambda leaf: sources[leaf.value])
-        dst.at(row, column).store(0, to_bf16(result) if dst_type == "bf16" else result, mask)
+        dst.at(row, column).store(0, _stored(result, dst_type), mask)
 
     for column, mask in in_fewest_vectors(columns):
         with loop(0, height) as row:
             finish_vector(row, column, mask)
+
+
+def _stored(result: Register, dst_type: str) -> Register:
+    if dst_type == "u8":  # in this order, NaN becomes 0
+        return (minimum(maximum(0.0, result), 255.0) + _ROUNDER).as_bits("u32").to("u8")
+    return to_bf16(result) if dst_type == "bf16" else result

@@ -15,6 +15,7 @@ from pdlib.cpu.generated.product.packing import copy_panel, transpose_panel
 from pdlib.cpu.generated.product.panels import IN_A_WORD, LINE, tile_height, widest_panel
 from pdlib.cpu.generated.product.problem import Problem, Right, problem_of
 from pdlib.cpu.generated.product.windows import copy_windows
+from pdlib.cpu.generated.product.words import word_arithmetic
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.runtime.program import Program
 from pdlib.cpu.runtime.threads import threads_for_work
@@ -45,7 +46,10 @@ def product_kernel(request: Request) -> Kernel:
     """Open weights are packed in panels, whose layout depends only on their shape and the CPU."""
     op, mds = request.op, dict(request.mds)
     may_round = request.attr.fpmath_mode == "bf16" and target().has_bf16 and request.kind != "convolution"
-    if not isinstance(op, NarrowProduct):
+    arithmetic = op.arithmetic if isinstance(op, NarrowProduct) else "f32"
+    if request.kind == "convolution" and request.data_type != "f32":
+        arithmetic = word_arithmetic(request)
+    elif not isinstance(op, NarrowProduct):
         expect_f32(request, may_round)
     elif not {"bf16": target().has_bf16, "int8": target().has_vnni}.get(op.arithmetic, True):
         raise UnimplementedError(f"this CPU has no {op.arithmetic} arithmetic")
@@ -58,8 +62,8 @@ def product_kernel(request: Request) -> Kernel:
         [0 if axis is None else steps[axis] * unit for axis in axes]
         for steps, unit in ((problem.left.outer, 1), (right.outer, ITEMSIZES[right.data_type]))
     )
-    is_rounded = may_round and _repays_rounding(problem, rows, left_steps[-1])
-    arithmetic = op.arithmetic if isinstance(op, NarrowProduct) else "bf16" if is_rounded else "f32"
+    if may_round and arithmetic == "f32" and _repays_rounding(problem, rows, left_steps[-1]):
+        arithmetic = "bf16"
     reading, products, in_a_word = _reading(problem, rows, arithmetic), math.prod(batch), IN_A_WORD[arithmetic]
     words = -(-problem.depth // in_a_word)
     threads = threads_for_work(products * columns * (words * max(rows, A_WEIGHT) + rows * A_RESULT))
@@ -86,7 +90,7 @@ def product_kernel(request: Request) -> Kernel:
         if "diff_bias" in mds:
             _add_bias_gradient(program, at, mds["diff_dst"], threads)
 
-    return Kernel(f"pdlib:product_{reading}{f'_{arithmetic}' * (in_a_word > 1)}", mds, emit)
+    return Kernel(f"pdlib:product_{reading}{f'_{arithmetic}' * (arithmetic != 'f32')}", mds, emit)
 
 
 def _nothing(program: Program, at: Places) -> None:
@@ -121,7 +125,7 @@ def _reading(problem: Problem, rows: int, arithmetic: str) -> Reading:
 def _geometry(problem: Problem, reading: Reading, arithmetic: str, blocking: Blocking[int]) -> Geometry[int]:
     """For a `blocking` whose depth counts words."""
     right, chunk, itemsize = problem.right, blocking.chunk_depth, ITEMSIZES[problem.right.data_type]
-    is_copied = bool(problem.windows) or arithmetic != "f32"
+    is_copied = bool(problem.windows) or IN_A_WORD[arithmetic] > 1
     copied_row = (chunk + LINE) | LINE if is_copied else 0  # an odd number of lines spreads over the cache
     panel_offset = blocking.block_rows * copied_row
     if _has_adjacent_rows(problem, arithmetic):
@@ -173,7 +177,7 @@ def _tiles(
 def _row_copier(
     problem: Problem, arithmetic: str, geometry: Geometry[int], row_step: int, at: Places
 ) -> Subroutine | None:
-    if arithmetic == "f32":
+    if IN_A_WORD[arithmetic] == 1:
         return Subroutine(compiled(copy_windows), (geometry.copied_row, *problem.windows)) if problem.windows else None
     if arithmetic == "int8":
         return Subroutine(compiled(rounding.rows_to_int8), (row_step, geometry.copied_row, at["smoothing"]))

@@ -25,6 +25,8 @@ _MULTIPLY_ADDS: dict[str, Callable[[Register, Register, Register], Register]] = 
     "f32": lambda total, factor, column: total + factor * column,
     "bf16": add_bf16_pairs,
     "int8": add_byte_quads,
+    "bf16_words": add_bf16_pairs,
+    "u8_words": lambda total, factor, column: add_byte_quads(total, column, factor),
 }
 
 
@@ -63,6 +65,8 @@ def panel_tile(call: Launch, vectors: int, is_contiguous: bool, arithmetic: str,
         sums = _panel_sums(tile, starts, steps, vectors, arithmetic, right_type)
         if arithmetic == "int8":
             sums = [_scaled(totals, row) for totals, row in zip(sums, rows, strict=True)]
+        elif arithmetic == "u8_words":
+            sums = [[total.to("f32") for total in totals] for totals in sums]
         places = [row * widest_panel() + column * lanes for row in range(height) for column in range(vectors)]
         totals = [Variable(total) for row in sums for total in row]
         with when(tile.adds_to_sums > 0):
@@ -88,7 +92,7 @@ def _panel_sums(
 ) -> Tile:
     (left_step, right_step), lanes, multiply_add = steps, target().lanes, _MULTIPLY_ADDS[arithmetic]
     lines = -(-vectors * lanes * BITS[tile.right.kind] // (32 * LINE))
-    zero = constant(0, "s32" if arithmetic == "int8" else "f32", lanes)
+    zero = constant(0, "s32" if arithmetic in ("int8", "u8_words") else "f32", lanes)
     prefetches = lines if len(rows) < LOWEST_SHARING_TILE else min(lines, SHARED_PREFETCHES)
     ahead = [tile.ahead + tile.pace * number // prefetches for number in range(prefetches)]
     # A few sums would wait for each other, so each is split into chains that take the steps of depth in turn.

@@ -8,7 +8,8 @@ from pdlib.desc.tags import Tag
 
 LINE = 16  # f32 in a cache line
 TALLEST_TILE = 6
-IN_A_WORD = {"f32": 1, "bf16": 2, "int8": 4}  # for each arithmetic, the steps of depth that a lane takes at once
+# For each arithmetic, the steps of depth that a lane takes at once. For operands that come in words, a word is a step.
+IN_A_WORD = {"f32": 1, "bf16": 2, "int8": 4, "bf16_words": 1, "u8_words": 1}
 
 
 def widest_panel() -> int:
@@ -41,7 +42,8 @@ def panel_width(columns: int) -> int:
 def in_panels(weights: MemoryDesc, column_axis: int, width: int, in_a_word: int = 1) -> MemoryDesc:
     """`weights` in panels of `width`. A window's taps go outside its input channels."""
     if weights.ndim > 2:
-        return weights.with_format(Tag(weights.letters, (0, *range(2, weights.ndim), 1), ((0, width),)))
+        blocks = (0, width), *[(1, in_a_word)] * (in_a_word > 1)
+        return weights.with_format(Tag(weights.letters, (0, *range(2, weights.ndim), 1), blocks))
     # oneDNN has no tag for a matrix that blocks one axis alone. A block of depth changes nothing but the padding.
     depth_axis = 1 - column_axis
     blocks = (depth_axis, LINE), (column_axis, width), *[(depth_axis, in_a_word)] * (in_a_word > 1)

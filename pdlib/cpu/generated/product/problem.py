@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pdlib.cpu.generated.product.finish import BATCH_AXES, Finish, Strided, finish_of, strided, with_adjacent
 from pdlib.cpu.generated.product.panels import IN_A_WORD, LINE, in_panels, panel_width
 from pdlib.cpu.generated.product.windows import channels_last_source, window_arguments
+from pdlib.cpu.generated.product.words import in_words
 from pdlib.desc.array_ops.narrow_product import NarrowProduct
 from pdlib.desc.checks import Shape
 from pdlib.desc.kinds.convolution import Convolution
@@ -114,17 +115,19 @@ def _convolution(request: Request, op: Convolution, mds: dict[str, MemoryDesc]) 
     window, (batch, columns, *sizes) = op.window, (request.forward or request).mds["dst"].shape
     if not request.is_fwd or op.groups > 1 or op.algorithm == "winograd" or len(sizes) > 2:
         raise UnimplementedError("it covers only the forward pass of direct convolution in 1-D and 2-D, without groups")
-    src = mds["src"] = channels_last_source(request)
+    mds["src"] = channels_last_source(request)
+    src, in_a_word = in_words(mds["src"]), 4 // mds["src"].dtype.itemsize
     outer, taps = (batch, *sizes), math.prod(window.kernel)
     is_thin = columns < FEWEST_WINDOW_COLUMNS and src.shape[1] >= LINE and taps > math.prod(window.strides)
     if is_thin and mds["weights"].is_any:
         raise UnimplementedError("oneDNN is faster for overlapping windows with few output channels")
     if not mds["weights"].is_plain:
-        right = _packed(mds, 0, len(outer))
-    elif taps == 1:
+        right = _packed(mds, 0, len(outer), in_a_word)
+        right = right._replace(packed_panel=right.packed_panel // in_a_word)
+    elif taps == in_a_word == 1:
         right = _plain(mds, "weights", 0, 1, (0,) * len(outer))
     else:
-        raise UnimplementedError("it takes plain weights only for kernels of one tap")
+        raise UnimplementedError("it takes plain weights only for f32 kernels of one tap")
     finish, depth = finish_of(request, mds, "dst", 1), taps * src.shape[1]
     if taps == max(window.strides) == 1 and not any(window.before + window.after):
         return Problem(outer, depth, columns, strided("src", src, 1), right, finish)
