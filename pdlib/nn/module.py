@@ -94,6 +94,10 @@ class Module(Holder):
         recording = record_for_every_size(self, form, sizes, new_trace, on_stale)
         return TrainingTemplate(recording, {name: at for name, at in self.named_parameters() if at.requires_grad})
 
+    def _calls_of_plans(self, calls: list[Any]) -> list[Any]:
+        """Calls that can each be traced, and that together do what `calls` do. Most modules run as one plan."""
+        return calls
+
     def configure(
         self, *, winograd: bool | None = None, training: bool | None = None, precision: str | None = None
     ) -> Self:

@@ -115,7 +115,8 @@ class _Search:
 
     def __init__(self, model: Module, calls: Sequence[Call], on_pass: Callable[[], object]) -> None:
         self._model, self._calls, self._on_pass = model, calls, on_pass
-        self.layers: dict[Stored, Layer] = observe(model, calls)
+        self._calls_of_plans = model._calls_of_plans(list(calls))
+        self.layers: dict[Stored, Layer] = observe(model, self._calls_of_plans)
         self._first = first_choices(self.layers)
         self._schemes = {key: choice.scheme for key, choice in self._first.items() if choice.scheme}
         self._rounded = {key: rounded(key, self.layers[key], scheme) for key, scheme in self._schemes.items()}
@@ -146,7 +147,7 @@ class _Search:
 
     def _steps(self) -> list[Step]:
         """Tables come last, since they hold much and gain no bf16."""
-        errors = own_errors(self._model, self._calls, self._schemes)
+        errors = own_errors(self._model, self._calls_of_plans, self._schemes)
         reasons = {key: f"int8 has an error of {errors[key]:.2g} here" for key in errors}
         worst = sorted(errors, key=errors.__getitem__, reverse=True)
         tables = [(key, Choice(None, reasons[key])) for key in worst if self.layers[key].is_table]
@@ -190,6 +191,8 @@ def _relative_error(actual: Sequence[Sequence[Array]], expected: Sequence[Sequen
     for call in zip(actual, expected, strict=True):
         for position, (got, wanted) in enumerate(zip(*call, strict=True)):
             is_finite = np.isfinite(wanted)
+            if got.shape != wanted.shape:  # in a model whose sizes depend on values
+                return math.inf
             if not np.array_equal(got[~is_finite], wanted[~is_finite], equal_nan=True):
                 return math.inf
             exact = wanted[is_finite].astype(np.float64)

@@ -11,7 +11,12 @@ from pdlib.graph.node import Value
 
 # As the weight of an extra input that is 1 after a sequence's end, this drives a gate to exactly 0 or 1.
 _SHUT = 1e30
-_GATES_AFTER_THE_END = {"lstm": (-_SHUT, _SHUT, 0, 0), "lbr_gru": (_SHUT, 0, 0), "vanilla_rnn": (-_SHUT,)}
+_GATES_AFTER_THE_END = {
+    "lstm": (-_SHUT, _SHUT, 0, 0),
+    "gru": (_SHUT, 0, 0),
+    "lbr_gru": (_SHUT, 0, 0),
+    "vanilla_rnn": (-_SHUT,),
+}
 
 States = dict[str, Value]
 
