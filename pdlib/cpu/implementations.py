@@ -68,6 +68,7 @@ IMPLEMENTATIONS = [
     _generated("pooling", pooling.pooling_kernel, "pooling"),
     _generated("gather", indexing.gather_kernel, "gather"),
     _generated("scatter", indexing.scatter_kernel, "scatter"),
+    _generated("last_writers", indexing.last_writers_kernel, "last_writers"),
     _generated("running_sum", indexing.running_sum_kernel, "running_sum"),
     Implementation("int8", int8_epilogue_kernel, ["inner_product", "convolution"], dtypes=["u8"], takes_epilogue=True),
     *adapters.AS_EXPRESSIONS,

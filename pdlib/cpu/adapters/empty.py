@@ -6,7 +6,9 @@ from pdlib.cpu.kernel import Kernel, choose, python_kernel, zeros
 from pdlib.cpu.recipe import Placed, Recipe
 from pdlib.cpu.reference.array_ops import reference_kernel
 from pdlib.desc.array_ops.base import ArrayOp
+from pdlib.desc.array_ops.indexing import Gather
 from pdlib.desc.array_ops.views import Assemble
+from pdlib.desc.array_ops.writers import LastWriters
 from pdlib.desc.dtypes import Array
 from pdlib.desc.kinds.product import Product
 from pdlib.desc.kinds.variadic import Concat
@@ -21,8 +23,12 @@ def empty_kernel(request: Request) -> Kernel:
     """Outputs that have elements get the sum over nothing, or the state that passes through no steps."""
     if all(md.size for md in request.mds.values()):
         raise UnimplementedError("no tensor is empty")
-    if isinstance(request.op, Concat | Assemble) and request.mds["dst"].size:
-        raise UnimplementedError("the other sources have elements")
+    if isinstance(request.op, Concat | Assemble | LastWriters) and request.mds["dst"].size:
+        raise UnimplementedError("the result has elements from elsewhere")
+    has_indices_to_check = isinstance(request.op, Gather) and request.mds["indices"].size
+    if not has_indices_to_check and not any(request.mds[name].size for name in request.writes):
+        mds = {name: md.plain() if md.is_any else md for name, md in request.mds.items()}
+        return Kernel(NAME, mds, lambda program, at: None)
     if isinstance(request.op, ArrayOp):
         return reference_kernel(request)
     if request.is_fwd and isinstance(request.op, Product) and request.mds["dst"].size:

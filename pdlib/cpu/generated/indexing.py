@@ -1,4 +1,4 @@
-"""Gather, scatter and running sums. Each walks three axes, of which the threads divide one."""
+"""Gather, scatter and running sums, which walk three axes of which the threads divide one, and last writers."""
 
 from collections.abc import Sequence
 
@@ -152,6 +152,24 @@ def _running_sum(launch: Launch, kind: str, adds_rows: bool) -> None:
         else:
             with loop(*inner) as b:
                 add_up(a, b)
+
+
+def last_writers_kernel(request: Request) -> Kernel:
+    """On one thread, since a later update must win. An index out of range writes nothing."""
+    mds = {name: md.plain() for name, md in request.mds.items()}
+
+    def emit(program: Program, at: Places) -> None:
+        program.add_generated(compiled(_last_writers), 1, at["src"], at["dst"], mds["src"].size, mds["dst"].size)
+
+    return Kernel("pdlib:last_writers", mds, emit)
+
+
+def _last_writers(launch: Launch) -> None:
+    src, dst, (updates, rows) = launch.pointer("s64"), launch.pointer("s64"), launch.integers(2)
+    with loop(0, rows) as row:
+        dst[row] = row
+    with loop(0, updates) as update, when((row := src[update]).to("u64") < rows.to("u64")):
+        dst[row] = rows + update
 
 
 def _plain_layouts(request: Request) -> dict[str, MemoryDesc]:
