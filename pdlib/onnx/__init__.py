@@ -6,6 +6,7 @@ if find_spec("onnx") is None:
     raise ModuleNotFoundError("pdlib.onnx needs the package onnx: pip install 'pdlib[onnx]'", name="onnx")
 
 from pdlib.onnx.graph import TensorType
-from pdlib.onnx.model import Model, Weights, load
+from pdlib.onnx.initializers import Initializer
+from pdlib.onnx.model import Model, load
 
-__all__ = ["Model", "TensorType", "Weights", "load"]
+__all__ = ["Initializer", "Model", "TensorType", "load"]

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import onnx
 from onnx import helper
 
-from pdlib.onnx.graph import Node
+from pdlib.onnx.graph import OnnxNode
 from pdlib.onnx.parser import Parser
 from pdlib.onnx.reference import as_proto, is_defined
 from pdlib.onnx.tensor import Tensor
 
 
-def definition(node: Node, inputs: Sequence[Tensor | None]) -> Parser | None:
+def definition(node: OnnxNode, inputs: Sequence[Tensor | None]) -> Parser | None:
     """The node as a model of its own, whose inputs are those that the node is given, if ONNX has a definition."""
     if not is_defined(node) or not (function := _function(node, inputs)):
         return None
@@ -27,7 +27,7 @@ def definition(node: Node, inputs: Sequence[Tensor | None]) -> Parser | None:
     return Parser(helper.make_model(graph, functions=[function], opset_imports=opsets), None)
 
 
-def _function(node: Node, inputs: Sequence[Tensor | None]) -> onnx.FunctionProto | None:
+def _function(node: OnnxNode, inputs: Sequence[Tensor | None]) -> onnx.FunctionProto | None:
     schema = onnx.defs.get_schema(node.operator, node.opset, node.domain)
     if not schema.has_context_dependent_function:  # type: ignore[attr-defined]
         return schema.function_body if schema.has_function else None  # type: ignore[attr-defined]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +28,8 @@ class TensorType(NamedTuple):
 TensorType.__module__ = "pdlib.onnx"  # where pickles find it
 
 
-@frozen(eq=False)
-class Node:
+@frozen(eq=False, slots=False)
+class OnnxNode:
     """One use of an operator. An input or output that is left out is named "".
 
     `encoded` has the attributes as the file spells them, and `captured` the outer values that its graphs read.
@@ -49,23 +50,23 @@ class Node:
         """The version that gives the operator its meaning."""
         return self.opsets[self.domain]
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The operator, with its domain unless that is the standard one."""
         return f"{self.domain}.{self.operator}" if self.domain else self.operator
 
-    @property
+    @cached_property
     def reads(self) -> list[str]:
         """Every value that it needs."""
         return [name for name in (*self.inputs, *self.captured) if name]
 
 
-@frozen(eq=False)
+@frozen(eq=False, slots=False)
 class Graph:
     """Nodes, each after those that it reads. `output_types` are as declared."""
 
     inputs: tuple[str, ...]
-    nodes: tuple[Node, ...]
+    nodes: tuple[OnnxNode, ...]
     outputs: tuple[str, ...]
     output_types: tuple[TensorType, ...]
 
@@ -76,10 +77,16 @@ class Graph:
         read = dict.fromkeys([*(name for node in self.nodes for name in node.reads), *self.outputs])
         return [name for name in read if name not in own]
 
+    @cached_property
+    def last_reads(self) -> dict[str, int]:
+        """For each value, the position of the last node that reads it. The outputs are read after all nodes."""
+        reads = {name: position for position, node in enumerate(self.nodes) for name in node.reads}
+        return reads | dict.fromkeys(self.outputs, len(self.nodes))
+
     def as_dict(self) -> dict[str, Any]:
         """For pickles, which name no private class. No other attribute of a node is a dict."""
 
-        def plain(node: Node) -> dict[str, Any]:
+        def plain(node: OnnxNode) -> dict[str, Any]:
             attributes = {name: at.as_dict() if isinstance(at, Graph) else at for name, at in node.attributes.items()}
             return asdict(node, recurse=False) | {"attributes": attributes}
 
@@ -89,11 +96,11 @@ class Graph:
     def from_dict(cls, fields: dict[str, Any]) -> Graph:
         """The reverse of `as_dict`."""
 
-        def node(plain: dict[str, Any]) -> Node:
+        def node(plain: dict[str, Any]) -> OnnxNode:
             attributes = {
                 name: cls.from_dict(at) if type(at) is dict else at for name, at in plain["attributes"].items()
             }
-            return evolve(Node(**plain), attributes=attributes)
+            return evolve(OnnxNode(**plain), attributes=attributes)
 
         return evolve(cls(**fields), nodes=tuple(map(node, fields["nodes"])))
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,50 +12,29 @@ import numpy as np
 import onnx
 from attrs import asdict, field, frozen
 
-from pdlib.desc.dtypes import DTYPES, Array, array_type
-from pdlib.errors import UnimplementedError
+from pdlib.desc.dtypes import Array, array_type
 from pdlib.graph import ops
-from pdlib.graph.constants import Stored
-from pdlib.graph.trace import current
-from pdlib.nn.module import Module
-from pdlib.onnx import reference
+from pdlib.graph.trace import Trace, active, current
+from pdlib.nn.module import Module, in_training
 from pdlib.onnx.arguments import as_declared, by_name, expect_shape, traced_input
-from pdlib.onnx.control import CONTROL
+from pdlib.onnx.backward import ChainedBackward, TrainingCall
 from pdlib.onnx.file import read_model
-from pdlib.onnx.graph import Graph, Node, TensorType, printable
-from pdlib.onnx.operators import RULES
-from pdlib.onnx.parser import OLDEST_OPSET, Parser, declared_type
-from pdlib.onnx.segments import Runner, Segments
-from pdlib.onnx.tensor import F32, HELD, S64, SMALL, Boundary, Tensor
+from pdlib.onnx.graph import Graph, TensorType, printable
+from pdlib.onnx.initializers import initializers
+from pdlib.onnx.parser import Parser, declared_type
+from pdlib.onnx.reports import RecordedCall
+from pdlib.onnx.segmented_call import SegmentedCall
+from pdlib.onnx.segments import SEGMENT, Packed, Segments
+from pdlib.onnx.supported import expect_supported
+from pdlib.onnx.tensor import HELD, PLAIN_TYPES, S64, Boundary, Tensor
 from pdlib.onnx.walk import Values, walk_nodes
-from pdlib.plan.compiled import compile
+from pdlib.plan.compiled import Plan, compile
+from pdlib.plan.report import Profile
+from pdlib.plan.training import TrainingTemplate
 from pdlib.tracing.parameter import Parameter
+from pdlib.tracing.recording import record_for_every_size
 from pdlib.tracing.traced import Traced
 from pdlib.tracing.watching import Opaque, unwatched
-
-# The positions of inputs that are settings of an operator, and of those that are statistics. Neither is learned.
-_SETTINGS = {
-    **dict.fromkeys(("Resize", "Upsample", "Clip", "Pad", "Dropout", "OneHot"), (1, 2, 3)),
-    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), (1, 2)),
-    **dict.fromkeys(("MatMulInteger", "ConvInteger"), (2, 3)),
-    **dict.fromkeys(("QLinearMatMul", "QLinearConv"), (1, 2, 4, 5, 6, 7)),
-}
-_TAKE_FACTORS = ("Mul", "Div", "Pow", "Where")  # exporters store the numbers in formulas as initializers
-_STATISTICS = {"BatchNormalization": (3, 4)}
-_STORED_AS_THEY_ARE = tuple(DTYPES[name] for name in ("bool", "s8", "u8", "s32", "s64"))
-_SEGMENT = ""  # the keyword by which `forward` is asked for one segment. No input has this name
-
-
-class Weights(Parameter):
-    """A parameter that takes over an array without a copy. Quantised weights stay one byte each."""
-
-    __module__ = "pdlib.onnx"
-
-    def __init__(self, values: Array, requires_grad: bool = True) -> None:
-        dtype = values.dtype if values.dtype in _STORED_AS_THEY_ARE else DTYPES[HELD[values.dtype]]
-        Stored.__init__(self, np.require(values, dtype, ["C", "A"]))
-        self._requires_grad = requires_grad and dtype == F32
-        self.is_buffer = not self._requires_grad
 
 
 @frozen(eq=False)
@@ -76,7 +56,7 @@ class Model(Module):
     def __init__(self, source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> None:
         model, folder = read_model(source)
         parser = Parser(model, folder)
-        _expect_supported(parser.nodes)
+        expect_supported(parser.nodes)
         declared = {info.name: declared_type(info.type) for info in model.graph.input}
         self.inputs = {name: at for name, at in declared.items() if name not in parser.arrays}
         self.outputs = {info.name: declared_type(info.type) for info in model.graph.output}
@@ -84,22 +64,13 @@ class Model(Module):
         self._keep_arrays(parser)
 
     def _keep_arrays(self, parser: Parser) -> None:
-        settings, statistics = (
-            {name for node in parser.nodes for at, name in enumerate(node.inputs) if at in table.get(node.name, ())}
-            for table in (_SETTINGS, _STATISTICS)
-        )
-        in_layers = {name for node in parser.nodes if node.name not in _TAKE_FACTORS for name in node.inputs}
-        for name, array in parser.arrays.items():
-            is_number = not array.ndim or (array.size == 1 and name not in in_layers)
-            is_weight = name in parser.initializers and HELD.get(array.dtype) == "f32" and not is_number
-            if array.dtype not in HELD or name in settings or (not is_weight and array.size <= SMALL):
-                self._contents.constants[name] = array
-                continue
+        for name, initializer in initializers(parser):
             key = str(name)
             while key.startswith(("_", ".")) or key in vars(self) or hasattr(Model, key):
                 key = f"onnx::{key}"  # a file must not replace the module's own attributes
-            setattr(self, key, Weights(array, is_weight and name not in statistics))
-            self._contents.weights[name] = key, array.dtype
+            setattr(self, key, initializer)
+            self._contents.weights[name] = key, parser.arrays[name].dtype
+        self._contents.constants.update(item for item in parser.arrays.items() if item[0] not in self._contents.weights)
 
     @property
     def optional_inputs(self) -> dict[str, TensorType]:
@@ -117,42 +88,57 @@ class Model(Module):
             return super().__call__(*arguments, **feeds)
         given = self._checked(arguments, feeds)
         if self._pdlib_segments is None:
-            try:
+            with suppress(Boundary):
                 return self._run_whole(given)
-            except Boundary:
-                # In one step, because plans are keyed by the numbers that the first thread's segments give.
-                vars(self).setdefault("_pdlib_segments", self._new_segments())
-        return self._run_in_segments(given, Runner(self._run_plan))
+        call = SegmentedCall(self._segments(), self._real_values(given), self._run_plan)
+        return _as_arrays(self._run_graph(call))
 
     def forward(self, /, *arguments: Any, **feeds: Any) -> Any:
         """Walks the file's nodes."""
-        if _SEGMENT in feeds:
-            return self._trace_segment(*feeds[_SEGMENT])
+        if SEGMENT in feeds:
+            return self._trace_segment(feeds[SEGMENT], *arguments)
         return self._trace_whole(arguments, feeds)
+
+    def vjp(self, /, *arguments: Any, **feeds: Any) -> tuple[Any, Any]:
+        """As for any module. In a model with segments, gradients follow the branches and turns that this call took."""
+        given = self._checked(arguments, feeds)
+        if self._pdlib_segments is None:
+            with suppress(Boundary):
+                positional, named = _split(given, len(arguments))
+                results, backward = super().vjp(*positional, **named)
+                return self._in_declared_types(results), backward
+        keys = {name: key for name, (key, _) in self._contents.weights.items()}
+        call = TrainingCall(self._segments(), self._real_values(given), self._vjp_of_plan, keys)
+        inputs = [call.values[name] for name in list(given)[: len(arguments)]]
+        outputs = self._run_graph(call)
+        shapes = {name: parameter.shape for name, parameter in self.named_parameters() if parameter.requires_grad}
+        return _as_arrays(outputs), ChainedBackward(call.passes, inputs, outputs, shapes)
 
     def explain(self, /, *arguments: Any, **feeds: Any) -> str:
         """The steps of a call with these inputs, segment by segment if there are several."""
-        given, parts = self._checked(arguments, feeds), dict[object, str]()
-        self(**given)
-        if self._pdlib_segments is None:
-            return (
-                compile(self, *given.values()).explain()
-                if given.keys() == self.inputs.keys()
-                else (compile(self, **given).explain())
-            )
+        given = self._checked(arguments, feeds)
+        if self._needs_segments(given):
+            return self._recorded(given).explanation(self._compiled_segment)
+        required, optional = _split(given, len(self.inputs))
+        return compile(self, *required, **optional).explain()
 
-        def run_plan(number: int, packed: list[Any]) -> Any:
-            if number not in parts:
-                request: dict[str, Any] = {_SEGMENT: (number, *packed)}
-                parts[number] = compile(self, **request).explain()
-            return self._run_plan(number, packed)
+    def profile(self, /, *arguments: Any, repeat: int = 20, **feeds: Any) -> Profile:
+        """Time each step of a call with these inputs `repeat` times, in all segments if there are several."""
+        given = self._checked(arguments, feeds)
+        if self._needs_segments(given):
+            return self._recorded(given).profile(self._compiled_segment, repeat)
+        required, optional = _split(given, len(self.inputs))
+        return compile(self, *required, **optional).profile(*required, repeat=repeat, **optional)
 
-        def run_node(node: Node, inputs: list[Any]) -> list[Any]:
-            parts[node] = f"{node.label}: {printable(node.name)} runs through onnx.reference, between plans"
-            return reference.evaluate(node, inputs)
-
-        self._run_in_segments(given, Runner(run_plan, run_node))
-        return "\n\n".join(parts.values())
+    def _calls_of_plans(self, calls: list[Any]) -> list[Any]:
+        """The calls of one segment come together, so that they share its trace."""
+        if not any(self._needs_segments(self._checked(*call)) for call in calls):
+            return calls
+        runs: dict[int, list[Packed]] = {}
+        for call in calls:
+            for number, arguments in self._recorded(self._checked(*call)).plan_runs.items():
+                runs.setdefault(number, []).extend(arguments)
+        return [((packed,), {SEGMENT: number}) for number in runs for packed in runs[number]]
 
     def _checked(self, arguments: Sequence[Any], feeds: dict[str, Any]) -> dict[str, Any]:
         given = by_name(self.inputs, self._contents.optional, arguments, feeds)
@@ -170,10 +156,10 @@ class Model(Module):
         return Tensor(dtype, stored=getattr(self, key))
 
     def _run_whole(self, given: dict[str, Any]) -> Any:
-        if any(getattr(array, "dtype", None) not in HELD for array in given.values()):
-            raise Boundary
-        optional = {name: given[name] for name in given if name not in self.inputs}
-        results = super().__call__(*(given[name] for name in self.inputs), **optional)
+        required, optional = _split(given, len(self.inputs))
+        return self._in_declared_types(super().__call__(*required, **optional))
+
+    def _in_declared_types(self, results: Any) -> Any:
         types = self._contents.graph.output_types
         if len(types) == 1:
             return _in_type(results, types[0].dtype)
@@ -188,29 +174,61 @@ class Model(Module):
         results = [Traced(_as_result(values[name])) for name in graph.outputs]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _new_segments(self) -> Segments:
-        contents = self._contents
-        return Segments({*contents.constants, *contents.weights} - contents.optional.keys())
+    def _needs_segments(self, given: dict[str, Any]) -> bool:
+        """Found out by a call, which also makes the cuts."""
+        self(**given)
+        return self._pdlib_segments is not None
 
-    def _run_in_segments(self, given: dict[str, Any], runner: Runner) -> Any:
-        assert self._pdlib_segments is not None
-        graph, values = self._contents.graph, Values(self._fixed)
+    def _segments(self) -> Segments:
+        if self._pdlib_segments is not None:
+            return self._pdlib_segments
+        contents = self._contents
+        fixed = {*contents.constants, *contents.weights} - contents.optional.keys()
+        # In one step, because plans are keyed by the numbers that the first thread's segments give.
+        segments: Segments = vars(self).setdefault("_pdlib_segments", Segments(fixed))
+        return segments
+
+    def _real_values(self, given: dict[str, Any]) -> Values:
+        values = Values(self._fixed)
         for name, array in given.items():
             if isinstance(array, np.ndarray):
                 expect_shape(name, array.shape, self._declared(name))
             values[name] = Tensor.of(array)
-        tensors = self._pdlib_segments.run(runner, values, graph, [values[name] for name in graph.inputs])
-        # Copied, since a result may be an input or a constant that was passed through.
-        results = [tensor.array if tensor.dtype is None else tensor.array.copy() for tensor in tensors]
-        return results[0] if len(results) == 1 else tuple(results)
+        return values
 
-    def _run_plan(self, number: int, packed: list[Any]) -> Any:
-        return super().__call__(**{_SEGMENT: (number, *packed)})
+    def _run_graph(self, call: SegmentedCall) -> list[Tensor]:
+        graph = self._contents.graph
+        return call.run(graph, [call.values[name] for name in graph.inputs])
+
+    def _recorded(self, given: dict[str, Any]) -> RecordedCall:
+        self._run_graph(call := RecordedCall(self._segments(), self._real_values(given), self._run_plan))
+        return call
+
+    def _run_plan(self, number: int, packed: Packed) -> Any:
+        return super().__call__(packed, **{SEGMENT: number})
+
+    def _vjp_of_plan(self, number: int, packed: Packed) -> Any:
+        return super().vjp(packed, **{SEGMENT: number})
+
+    def _compiled_segment(self, number: int, packed: Packed) -> Plan:
+        options: dict[str, Any] = {SEGMENT: number}
+        return compile(self, packed, **options)
 
     @unwatched
-    def _trace_segment(self, number: int, *packed: Any) -> Any:
-        assert self._pdlib_segments is not None
-        return self._pdlib_segments.numbered[number].trace(Values(self._fixed), packed)
+    def _trace_segment(self, number: int, packed: Packed) -> Any:
+        # Between plans, a node without a gradient is in the way only if one really reaches it.
+        values = Values(self._fixed, allows_reference=not active().has_gradients)
+        return self._segments().numbered[number].trace(values, packed)
+
+    def _training_template(self, form: Hashable, sizes: list[int], on_stale: Callable[[], None]) -> TrainingTemplate:
+        """A segment gives gradients only for the parameters that it reads, and not zeros for all the others."""
+        if self._pdlib_segments is None:
+            return super()._training_template(form, sizes, on_stale)
+        in_training[id(self)] = self
+        new_trace = partial(Trace, has_gradients=True, is_training=True)
+        recording = record_for_every_size(self, form, sizes, new_trace, on_stale)
+        read = {name: at for name, at in self.named_parameters() if at.requires_grad and at in recording.trace.stored}
+        return TrainingTemplate(recording, read)
 
     def __getstate__(self) -> dict[str, Any]:
         contents = asdict(self._contents, recurse=False) | {"graph": self._contents.graph.as_dict()}
@@ -236,7 +254,7 @@ def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Model:
 def _as_result(tensor: Tensor) -> Any:
     """The value in its declared type, or as s64 for the integers that a plan cannot give."""
     value = tensor.value
-    is_given = tensor.is_float or tensor.dtype in _STORED_AS_THEY_ARE
+    is_given = tensor.is_float or tensor.dtype in PLAIN_TYPES
     return ops.cast(value, array_type(tensor.dtype)) if is_given else value
 
 
@@ -244,22 +262,16 @@ def _in_type(result: Array, dtype: Any) -> Array:
     return result.astype(dtype) if result.dtype == S64 and dtype is not None and dtype != S64 else result
 
 
-def _expect_supported(nodes: Sequence[Node]) -> None:
-    """One error for all the operators that nothing here computes."""
-    kinds = {(node.name, node.opsets.get(node.domain)): node for node in nodes}
-    missing = [f"{printable(name)} (opset {opset})" for (name, opset), node in kinds.items() if not _is_supported(node)]
-    if missing:
-        raise UnimplementedError(
-            f"model: expected ONNX's own operators as they are from opset {OLDEST_OPSET} on, "
-            f"got {len(missing)} that are not supported: {', '.join(sorted(missing))}"
-        )
+def _as_arrays(tensors: Sequence[Tensor]) -> Any:
+    """Copied, since a result may be an input or a constant that was passed through."""
+    results = [tensor.array if tensor.dtype is None else tensor.array.copy() for tensor in tensors]
+    return results[0] if len(results) == 1 else tuple(results)
 
 
-def _is_supported(node: Node) -> bool:
-    if not reference.is_defined(node):
-        return bool(node.domain) and node.domain in node.opsets and node.name in RULES
-    if not node.domain and node.opset < OLDEST_OPSET:
-        since = partial(onnx.defs.get_schema, node.operator)
-        if not onnx.defs.has(node.operator, OLDEST_OPSET) or since(OLDEST_OPSET).since_version > node.opset:
-            return False
-    return node.name in RULES or node.name in CONTROL or reference.is_implemented(node)
+def _split(given: dict[str, Any], count: int) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments of one plan for the whole model: the first `count` by position, and the others by name."""
+    if any(getattr(array, "dtype", None) not in HELD for array in given.values()):
+        raise Boundary
+    if len(given) == count:
+        return list(given.values()), {}
+    return list(given.values())[:count], dict(list(given.items())[count:])

@@ -15,7 +15,7 @@ from onnx import AttributeProto, helper
 from pdlib.desc.dtypes import Array
 from pdlib.errors import ArgumentError, UnimplementedError
 from pdlib.onnx.file import numpy_type, read_sparse, read_tensor
-from pdlib.onnx.graph import Graph, Node, TensorType, printable
+from pdlib.onnx.graph import Graph, OnnxNode, TensorType, printable
 
 OLDEST_OPSET = 7
 MAX_DEPTH = 24  # of graphs and functions inside each other
@@ -39,7 +39,7 @@ class Parser:
     def __init__(self, model: onnx.ModelProto, folder: Path | None) -> None:
         self.arrays: dict[str, Array] = {}
         self.initializers: set[str] = set()
-        self.nodes: list[Node] = []  # of every graph
+        self.nodes: list[OnnxNode] = []  # of every graph
         self._folder, self._taken = folder, {""}
         self._functions = {(at.domain, at.name, at.overload): at for at in model.functions}
         self._node_counts: dict[tuple[str, str, str], int] = {}
@@ -82,7 +82,7 @@ class Parser:
         outputs = tuple(_look_up(scope, info.name) for info in graph.output)
         return Graph(inputs, nodes, outputs, tuple(declared_type(info.type) for info in graph.output))
 
-    def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: _Scope) -> Iterator[Node]:
+    def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: _Scope) -> Iterator[OnnxNode]:
         _expect_depth(scope.depth)
         for node in nodes:
             for name in node.output:
@@ -111,14 +111,16 @@ class Parser:
         outputs: tuple[str, ...],
         attributes: Mapping[str, AttributeProto],
         scope: _Scope,
-    ) -> Node:
+    ) -> OnnxNode:
         values = {name: self._attribute(attribute, scope) for name, attribute in attributes.items()}
         captured = tuple(name for value in values.values() if isinstance(value, Graph) for name in value.captured)
         is_own = node.op_type in ("If", "Loop", "Scan")  # their graphs may hold weights, which are kept once
         encoded = tuple(_encoded(name, attribute) for name, attribute in attributes.items() if not is_own)
         label = printable(node.name or node.op_type)
         inputs, outputs = _without_trailing_gaps(inputs), outputs if is_own else _without_trailing_gaps(outputs)
-        return Node(node.op_type, _domain(node.domain), scope.opsets, label, inputs, outputs, values, encoded, captured)
+        return OnnxNode(
+            node.op_type, _domain(node.domain), scope.opsets, label, inputs, outputs, values, encoded, captured
+        )
 
     def _written_out(
         self,
@@ -127,7 +129,7 @@ class Parser:
         outputs: Sequence[str],
         attributes: Mapping[str, AttributeProto],
         outer: _Scope,
-    ) -> Iterator[Node]:
+    ) -> Iterator[OnnxNode]:
         names = dict.fromkeys(["", *function.input], "") | dict(zip(function.input, inputs, strict=False))
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
         opsets = {**outer.opsets, **_opsets(function.opset_import)}
@@ -135,7 +137,7 @@ class Parser:
         yield from self._nodes(function.node, scope)
         for inner, name in zip(function.output, outputs, strict=False):
             if name:
-                yield Node("Identity", "", {"": OLDEST_OPSET, **opsets}, "", (_look_up(scope, inner),), (name,), {})
+                yield OnnxNode("Identity", "", {"": OLDEST_OPSET, **opsets}, "", (_look_up(scope, inner),), (name,), {})
 
     def _attribute(self, attribute: AttributeProto, scope: _Scope) -> Any:
         match attribute.type:
@@ -201,7 +203,7 @@ def _look_up(scope: _Scope, name: str) -> str:
         raise ArgumentError(f"model: expected an input, a weight or a node that gives {name!r}, found none") from None
 
 
-def _in_order(nodes: list[Node]) -> tuple[Node, ...]:
+def _in_order(nodes: list[OnnxNode]) -> tuple[OnnxNode, ...]:
     makers = {name: position for position, node in enumerate(nodes) for name in node.outputs}
     needs = {position: [makers[name] for name in node.reads if name in makers] for position, node in enumerate(nodes)}
     if all(maker < position for position, earlier in needs.items() for maker in earlier):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -11,48 +11,66 @@ from onnx import helper, numpy_helper, shape_inference
 
 from pdlib.desc.array_ops.foreign import OnnxReference
 from pdlib.desc.dtypes import Array
-from pdlib.errors import ArgumentError, UnimplementedError
+from pdlib.errors import ArgumentError, Error, UnimplementedError
 from pdlib.graph import ops
-from pdlib.onnx.graph import Node, TensorType
+from pdlib.onnx.graph import OnnxNode, TensorType
 from pdlib.onnx.parser import declared_type
 from pdlib.onnx.reference_faults import run_rightly
 from pdlib.onnx.tensor import HELD, Boundary, Tensor
 
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+
+class _Form(NamedTuple):
+    """What an evaluator depends on in a node. Inputs and outputs are named by position."""
+
+    operator: str
+    domain: str
+    opsets: tuple[tuple[str, int], ...]
+    are_given: tuple[bool, ...]
+    output_count: int
+    encoded: tuple[bytes, ...]
+
+    def as_proto(self) -> onnx.NodeProto:
+        inputs = [f"x{position}" if is_given else "" for position, is_given in enumerate(self.are_given)]
+        outputs = [f"y{position}" for position in range(self.output_count)]
+        proto = helper.make_node(self.operator, inputs, outputs, domain=self.domain)
+        proto.attribute.extend(map(onnx.AttributeProto.FromString, self.encoded))
+        return proto
 
 
-def as_proto(node: Node) -> onnx.NodeProto:
+def _form(node: OnnxNode) -> _Form:
+    are_given = tuple(map(bool, node.inputs))
+    return _Form(node.operator, node.domain, tuple(node.opsets.items()), are_given, len(node.outputs), node.encoded)
+
+
+def as_proto(node: OnnxNode) -> onnx.NodeProto:
     """The node, with inputs and outputs that are named by position."""
-    inputs = [name and f"x{position}" for position, name in enumerate(node.inputs)]
-    outputs = [f"y{position}" for position in range(len(node.outputs))]
-    proto = helper.make_node(node.operator, inputs, outputs, domain=node.domain)
-    proto.attribute.extend(map(onnx.AttributeProto.FromString, node.encoded))
-    return proto
+    return _form(node).as_proto()
 
 
-@lru_cache(256)
-def _evaluator(encoded: bytes, opsets: tuple[tuple[str, int], ...], types: tuple[Any, ...]) -> Any:
-    node = onnx.NodeProto.FromString(encoded)
+@lru_cache(1024)
+def _evaluator(form: _Form, types: tuple[tuple[Any, int | None], ...]) -> Any:
+    """`types` has each input's type and number of axes. One evaluator serves all sizes."""
+    node = form.as_proto()
     inputs = [
         helper.make_value_info(name, onnx.TypeProto())
-        if dtype is None
-        else helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
-        for name, (dtype, shape) in zip(filter(None, node.input), types, strict=True)
+        if ndim is None
+        else helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), [None] * ndim)
+        for name, (dtype, ndim) in zip(filter(None, node.input), types, strict=True)
     ]
     graph = helper.make_graph([node], "", inputs, [helper.make_value_info(at, onnx.TypeProto()) for at in node.output])
     # Imported on first use: it takes longer than loading most models, few of which need it.
-    return import_module("onnx.reference").ReferenceEvaluator(graph, opsets=dict(opsets))
+    return import_module("onnx.reference").ReferenceEvaluator(graph, opsets=dict(form.opsets))
 
 
-def is_defined(node: Node) -> bool:
+def is_defined(node: OnnxNode) -> bool:
     """Whether ONNX defines the operator at the node's opset."""
     return node.domain in node.opsets and onnx.defs.has(node.operator, node.opset, node.domain)
 
 
-def is_implemented(node: Node) -> bool:
+def is_implemented(node: OnnxNode) -> bool:
     """Whether `onnx.reference` has the operator."""
     try:
-        _evaluator(as_proto(node).SerializeToString(), tuple(node.opsets.items()), ((None, None),) * len(node.reads))
+        _evaluator(_form(node), ((None, None),) * len(node.reads))
     except NotImplementedError:
         return False
     except Exception:  # it has the operator, and wants to know the types
@@ -60,35 +78,32 @@ def is_implemented(node: Node) -> bool:
     return True
 
 
-def evaluate(node: Node, inputs: Sequence[Any]) -> list[Any]:
+def evaluate(node: OnnxNode, inputs: Sequence[Any]) -> list[Any]:
     """The node's outputs for real inputs."""
-    return run_rightly(_run, node, inputs)
-
-
-def _run(node: Node, inputs: Sequence[Any]) -> list[Any]:
-    feeds = {f"x{position}": array for position, array in enumerate(inputs) if node.inputs[position]}
-    types = tuple((at.dtype, at.shape) if isinstance(at, np.ndarray) else (None, None) for at in feeds.values())
     try:
         with np.errstate(all="ignore"):
-            results = _evaluator(as_proto(node).SerializeToString(), tuple(node.opsets.items()), types).run(None, feeds)
+            return run_rightly(_run, node, inputs)
+    except Error:
+        raise
     except (NotImplementedError, ImportError) as error:
         raise UnimplementedError(f"{node.name}: onnx.reference lacks this form of it: {error}") from error
     except Exception as error:
         raise ArgumentError(f"{node.name}: onnx.reference refuses the node {node.label!r}: {error}") from error
+
+
+def _run(node: OnnxNode, inputs: Sequence[Any]) -> list[Any]:
+    feeds = {f"x{position}": array for position, array in enumerate(inputs) if node.inputs[position]}
+    types = tuple((at.dtype, at.ndim) if isinstance(at, np.ndarray) else (None, None) for at in feeds.values())
+    results = _evaluator(_form(node), types).run(None, feeds)
     return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
 
 
-def traced(node: Node, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+def traced(node: OnnxNode, inputs: Sequence[Tensor | None]) -> list[Tensor]:
     """The node as a step of the graph, which binds that to the sizes of its inputs."""
     unknown = {position: tensor for position, tensor in enumerate(inputs) if tensor and not tensor.is_known}
-    if node.operator.startswith(_RANDOM) or any(tensor.dtype not in HELD for tensor in unknown.values()):
+    if any(tensor.dtype not in HELD for tensor in unknown.values()):
         raise Boundary
     known = [tensor.contents() if tensor and tensor.is_known else None for tensor in inputs]
-    if not unknown:
-        results = evaluate(node, known)
-        if any(result is None for result in results):
-            raise Boundary
-        return list(map(Tensor.of, results))
     types = _inferred(node, inputs)
     function = _with_known(node, known, {position: (at.dtype, at.ndim) for position, at in unknown.items()})
     op = OnnxReference(node.name, function, len(unknown), tuple(HELD[declared.dtype] for declared in types))
@@ -98,7 +113,7 @@ def traced(node: Node, inputs: Sequence[Tensor | None]) -> list[Tensor]:
     return [Tensor(declared.dtype, held=value) for declared, value in zip(types, values, strict=True)]
 
 
-def _with_known(node: Node, known: list[Any], types: dict[int, Any]) -> Callable[..., list[Array]]:
+def _with_known(node: OnnxNode, known: list[Any], types: dict[int, Any]) -> Callable[..., list[Array]]:
     def function(*arrays: Array) -> list[Array]:
         inputs = list(known)
         for (position, (dtype, ndim)), array in zip(types.items(), arrays, strict=True):
@@ -108,7 +123,7 @@ def _with_known(node: Node, known: list[Any], types: dict[int, Any]) -> Callable
     return function
 
 
-def _inferred(node: Node, inputs: Sequence[Tensor | None]) -> list[TensorType]:
+def _inferred(node: OnnxNode, inputs: Sequence[Tensor | None]) -> list[TensorType]:
     """The type of each output, if those follow from what is known and the graph holds them."""
     given = {f"x{position}": tensor for position, tensor in enumerate(inputs) if tensor}
     if any(tensor.dtype is None for tensor in given.values()):

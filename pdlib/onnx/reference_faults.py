@@ -8,17 +8,18 @@ from attrs import evolve
 from onnx import helper
 
 from pdlib.errors import UnimplementedError
-from pdlib.onnx.graph import Node
+from pdlib.onnx.cells import step_by_step
+from pdlib.onnx.graph import OnnxNode
 
-Run = Callable[[Node, Sequence[Any]], list[Any]]
-
-_IGNORED_BY_RECURRENCES = ("activations", "activation_alpha", "activation_beta", "clip", "input_forget")
+Run = Callable[[OnnxNode, Sequence[Any]], list[Any]]
 
 
-def run_rightly(run: Run, node: Node, inputs: Sequence[Any]) -> list[Any]:
+def run_rightly(run: Run, node: OnnxNode, inputs: Sequence[Any]) -> list[Any]:
     """`run(node, inputs)`, with the meaning that the node's opset gives it."""
     if faulty := _faulty_parts(node, inputs):
         raise UnimplementedError(f"{node.name}: in {inputs[0].dtype}, it is not supported with {', '.join(faulty)}")
+    if node.name in ("RNN", "GRU", "LSTM"):  # it ignores the lengths and most attributes
+        return step_by_step(node.name, node.attributes, inputs)[: len(node.outputs)]
     if node.name in ("Softmax", "LogSoftmax", "Hardmax") and node.opset < 13:  # all axes from `axis` on
         (x,), axis = inputs, node.attributes.get("axis", 1)
         rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
@@ -31,13 +32,9 @@ def run_rightly(run: Run, node: Node, inputs: Sequence[Any]) -> list[Any]:
     return run(node, inputs)
 
 
-def _faulty_parts(node: Node, inputs: Sequence[Any]) -> list[str]:
+def _faulty_parts(node: OnnxNode, inputs: Sequence[Any]) -> list[str]:
     attributes, found = node.attributes, dict[str, object]()
-    if node.name in ("RNN", "GRU", "LSTM"):
-        lengths, steps = inputs[4] if len(inputs) > 4 else None, inputs[0].shape[attributes.get("layout", 0)]
-        found = {name: attributes.get(name) for name in _IGNORED_BY_RECURRENCES}
-        found["sequence_lens"] = lengths is not None and (lengths != steps).any()
-    elif node.name == "MaxPool":
+    if node.name == "MaxPool":
         found = {"indices": len(node.outputs) > 1, "auto_pad": attributes.get("auto_pad", "NOTSET") != "NOTSET"}
     elif node.name == "ConvTranspose":
         found = {"groups": attributes.get("group", 1) > 1}

@@ -29,6 +29,9 @@ HELD: dict[Any, str] = {
     **{DTYPES[name]: "f32" for name in ("f32", "f16", "bf16")},
     **{np.dtype(name): "s64" for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")},
 }
+PLAIN_TYPES = tuple(
+    DTYPES[name] for name in ("bool", "s8", "u8", "s32", "s64")
+)  # a plan reads and writes them as they are
 
 
 class Boundary(TraceError):
@@ -37,12 +40,12 @@ class Boundary(TraceError):
     `position` is the node's in its graph, and `name` that of the wanted input, if it is one of the node's own.
     """
 
-    def __init__(self, wanted: Tensor | None = None) -> None:
+    def __init__(self, wanted: Tensor | None = None, position: int = 0) -> None:
         super().__init__(
             "Cannot trace this model as one graph: it has sizes or branches that depend on values, or types that a "
-            "plan does not hold. Calling it works, and `model.explain(...)` shows its segments."
+            "plan does not hold. Calling it works, and so do its own `explain`, `profile` and `vjp`."
         )
-        self.wanted, self.position, self.name = wanted, 0, ""
+        self.wanted, self.position, self.name = wanted, position, ""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TraceError, self.args
@@ -54,7 +57,8 @@ class Tensor:
 
     It has its contents as an `array`, or is `held` by the graph, or is `stored` in the model. An array of integers may
     be one of objects, some of which are symbolic sizes. `codes` are the integers, scale, zero point and axis that it
-    was dequantised from. `is_size` marks what was worked out from sizes in an earlier segment.
+    was dequantised from. `is_size` marks what was worked out from sizes in an earlier segment. `told` has the contents
+    of held floats that an operator needs as a setting.
     """
 
     dtype: Any
@@ -63,6 +67,7 @@ class Tensor:
     stored: Stored | None = None
     codes: tuple[Tensor, Tensor, Tensor | None, int] | None = None
     is_size: bool = False
+    told: Array | None = None
 
     @classmethod
     def of(cls, contents: Any) -> Tensor:
@@ -126,6 +131,8 @@ class Tensor:
             if self.dtype in HELD and self.array.dtype == object:
                 return np.array([int(size) for size in self.array.flat], self.dtype).reshape(self.shape)
             return self.array
+        if self.told is not None:
+            return self.told
         if self.dtype is None or (array := _evaluated(self.value)) is None:
             raise Boundary(self)
         return array.astype(self.dtype)

@@ -93,6 +93,9 @@ def test_a_piper_voice_speaks():
     speech = model(**feeds | {"scales": np.array([0.667, 1, 0.8], np.float32)})
     assert speech.size > 8000
     assert 0.05 < np.abs(speech).max() <= 1
+    explanation = model.explain(**feeds)
+    assert "onnx.reference" not in explanation
+    assert explanation.count("numpy:") == explanation.count("numpy:random")
 
 
 def test_the_example_finds_the_likest_sentence():

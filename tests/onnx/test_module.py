@@ -84,7 +84,7 @@ def test_segments_from_many_threads():
     with ThreadPoolExecutor(4) as pool:
         for size, y in enumerate(pool.map(model, map(normal, range(1, 13))), 1):
             assert_array_equal(y[0], 2 * np.flatnonzero(normal(size) > 0))
-    assert "NonZero runs through onnx.reference" in model.explain(normal(4))
+    assert "NonZero runs through NumPy" in model.explain(normal(4))
 
 
 def test_local_functions_take_attributes_and_defaults():

@@ -85,10 +85,10 @@ def test_the_long_tail_shows_as_a_step_and_has_no_gradient():
         model.vjp(x)
 
 
-def test_what_the_reference_would_ignore_is_refused():
-    text = "g (float[2,1,3] x) => (float[2,1,1,4] y) { y = RNN<hidden_size=4, clip=0.1>(x, w, r) }"
-    with pytest.raises(pdlib.UnimplementedError, match="clip"):
-        model_of(text, w=normal(1, 4, 3), r=normal(1, 4, 4))(normal(2, 1, 3))
+def test_what_the_reference_would_get_wrong_is_refused():
+    text = "g (double[1,2,3] x) => (double[1,2,3] y) { y = ConvTranspose<group=2>(x, w) }"
+    with pytest.raises(pdlib.UnimplementedError, match="groups"):
+        model_of(text, w=np.ones((2, 1, 1)))(np.ones((1, 2, 3)))
 
 
 def codes(dtype, *shape):

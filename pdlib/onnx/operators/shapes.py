@@ -130,6 +130,9 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     if not start.is_float and is_small([count]):
         return Tensor.of_sizes([first + step * position for position in range(count)], start.dtype)
     positions = ops.cast(ops.iota((count,)), HELD[start.dtype])
+    if start.is_float:  # as operands, through which gradients pass
+        steps = ops.elementwise("mul", positions, delta.reshaped(()).operand)
+        return start.like(ops.elementwise("add", steps, start.reshaped(()).operand))
     positions = positions if same(step, 1) else ops.elementwise("mul", positions, step)
     return start.like(positions if same(first, 0) else ops.elementwise("add", positions, first))
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from pdlib.graph.node import Value
-from pdlib.onnx.graph import Node
+from pdlib.onnx.graph import OnnxNode
 from pdlib.onnx.tensor import BOOL, Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -29,7 +29,7 @@ class Rule:
         self.is_variadic = any(at.kind == at.VAR_POSITIONAL for at in parameters)
         self.most_inputs = len(parameters) - len(self.keywords)
 
-    def __call__(self, node: Node, inputs: Sequence[Any]) -> list[Tensor]:
+    def __call__(self, node: OnnxNode, inputs: Sequence[Any]) -> list[Tensor]:
         if not node.attributes.keys() <= self.keywords or (len(inputs) > self.most_inputs and not self.is_variadic):
             raise Declined
         facts = {"opset": node.opset, "outputs": len(node.outputs)}
