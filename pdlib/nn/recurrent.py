@@ -7,7 +7,7 @@ from pdlib.desc.kinds.rnn.declaration import GATES, Rnn
 from pdlib.errors import ArgumentError, ShapeError
 from pdlib.graph import ops
 from pdlib.graph.node import Value
-from pdlib.nn import init, recurrence
+from pdlib.nn import init, rnn_nodes
 from pdlib.nn.functional.activations import dropout_of
 from pdlib.nn.functional.wrapping import floats_of
 from pdlib.nn.module import Module
@@ -81,13 +81,13 @@ class _Recurrent(Module):
             y = ops.swap_axes(y, 0, 1)
         return Traced(y), tuple(states) if self._cell == "lstm" else states[0]
 
-    def _states(self, hx: Any, leading: tuple[int, ...]) -> recurrence.States:
+    def _states(self, hx: Any, leading: tuple[int, ...]) -> rnn_nodes.States:
         if hx is None:
             return {}
         names = ("src_iter", "src_iter_c") if self._cell == "lstm" else ("src_iter",)
         # A list of two states arrives stacked into one array.
-        is_pair = isinstance(hx, tuple | list) or (isinstance(hx, Traced) and hx.ndim == len(leading) + 2)
-        given = list(hx) if is_pair else [hx]
+        is_stacked = self._cell == "lstm" and isinstance(hx, Traced) and hx.ndim == len(leading) + 2
+        given = list(hx) if is_stacked or isinstance(hx, tuple | list) else [hx]
         if len(given) != len(names):
             expected = "the pair (h, c)" if self._cell == "lstm" else "one array"
             raise ArgumentError(f"hx: expected {expected}, got {len(given)} of them")
@@ -97,20 +97,20 @@ class _Recurrent(Module):
                 raise ShapeError(f"hx: expected shape {(*leading, size)}, got {state.shape}")
         return states
 
-    def _layers(self, x: Value, first: recurrence.States, ends: Value | None) -> tuple[Value, list[recurrence.States]]:
+    def _layers(self, x: Value, first: rnn_nodes.States, ends: Value | None) -> tuple[Value, list[rnn_nodes.States]]:
         """One primitive for each layer and direction: oneDNN's own stacks keep the two directions apart."""
-        lasts: list[recurrence.States] = []
+        lasts: list[rnn_nodes.States] = []
         for layer in range(self.num_layers):
             x, outputs = dropout_of(x, self.dropout if layer else 0), []
             for direction, suffix in self._directions.items():
                 op = Rnn(self._cell, direction, self.nonlinearity)
                 found = [getattr(self, f"{name}_l{layer}{suffix}", None) for name in _PARAMETERS]
-                weights = recurrence.Weights._make(parameter and value_of(parameter) for parameter in found)
+                weights = rnn_nodes.CellWeights._make(parameter and value_of(parameter) for parameter in found)
                 states = {name: ops.narrow(state, 0, len(lasts), 1) for name, state in first.items()}
                 y, last = (
-                    recurrence.run_to_lengths(op, x, states, weights, ends)
+                    rnn_nodes.run_to_lengths(op, x, states, weights, ends)
                     if ends
-                    else recurrence.run(op, x, states, weights)
+                    else rnn_nodes.run(op, x, states, weights)
                 )
                 outputs.append(y)
                 lasts.append(last)

@@ -10,7 +10,7 @@ from pdlib.desc.kinds.rnn.declaration import Rnn
 from pdlib.graph import ops
 from pdlib.graph.node import Value
 from pdlib.graph.trace import active
-from pdlib.nn import recurrence
+from pdlib.nn import rnn_nodes
 from pdlib.onnx.cells import DEFAULT_ACTIVATIONS, SIDES, activation_names, step_by_step
 from pdlib.onnx.control import MAX_UNROLLED
 from pdlib.onnx.operators.table import require, rule
@@ -18,7 +18,7 @@ from pdlib.onnx.tensor import Tensor
 from pdlib.tracing.traced import Traced, value_of
 
 _CELLS = {"RNN": "vanilla_rnn", "GRU": "gru", "LSTM": "lstm"}
-# For each cell, ONNX's gates in the order that `recurrence` takes.
+# For each cell, ONNX's gates in the order that `rnn_nodes` takes.
 _GATES = {"lstm": (0, 2, 3, 1), "lbr_gru": (1, 0, 2), "gru": (0, 1, 2), "vanilla_rnn": (0,)}
 _LENGTHS, _PEEPHOLES = 4, 7  # among the inputs
 
@@ -85,7 +85,7 @@ def _on_kernels(
         y, last = (
             _run_to_lengths(op, source, states, parts, lengths.value)
             if lengths
-            else recurrence.run(op, source, states, parts)
+            else rnn_nodes.run(op, source, states, parts)
         )
         outputs.append(ops.reshape(y, (y.shape[0], 1, *y.shape[1:])))
         lasts.append(last)
@@ -95,16 +95,16 @@ def _on_kernels(
 
 
 def _run_to_lengths(
-    op: Rnn, x: Value, states: recurrence.States, weights: recurrence.Weights, lengths: Value
-) -> tuple[Value, recurrence.States]:
+    op: Rnn, x: Value, states: rnn_nodes.States, weights: rnn_nodes.CellWeights, lengths: Value
+) -> tuple[Value, rnn_nodes.States]:
     """A sequence of length 0 takes one step on zeros, and gives zeros."""
     is_empty = ops.elementwise("eq", ops.reshape(lengths, (-1, 1)), 0)
     x, lengths = ops.select(is_empty, 0, x), ops.elementwise("maximum", lengths, 1)
-    y, last = recurrence.run_to_lengths(op, x, states, weights, lengths)
+    y, last = rnn_nodes.run_to_lengths(op, x, states, weights, lengths)
     return ops.select(is_empty, 0, y), {name: ops.select(is_empty, 0, state) for name, state in last.items()}
 
 
-def _weights(cell: str, side: int, weights: Tensor, recurrent: Tensor, bias: Tensor | None) -> recurrence.Weights:
+def _weights(cell: str, side: int, weights: Tensor, recurrent: Tensor, bias: Tensor | None) -> rnn_nodes.CellWeights:
     hidden = recurrent.shape[2]
 
     def gates(tensor: Tensor, first: int = 0) -> Value:
@@ -112,7 +112,7 @@ def _weights(cell: str, side: int, weights: Tensor, recurrent: Tensor, bias: Ten
         return ops.concatenate([ops.narrow(value, 0, (first + gate) * hidden, hidden) for gate in _GATES[cell]])
 
     first, second = (gates(bias, start) if bias else None for start in (0, len(_GATES[cell])))
-    return recurrence.Weights(gates(weights), gates(recurrent), first, second, None)
+    return rnn_nodes.CellWeights(gates(weights), gates(recurrent), first, second, None)
 
 
 for _operator in _CELLS:

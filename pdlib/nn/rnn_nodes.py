@@ -21,7 +21,7 @@ _GATES_AFTER_THE_END = {
 States = dict[str, Value]
 
 
-class Weights(NamedTuple):
+class CellWeights(NamedTuple):
     """One direction's parameters, in PyTorch's shapes and gate order."""
 
     ih: Value
@@ -31,12 +31,12 @@ class Weights(NamedTuple):
     hr: Value | None
 
 
-def run(op: Rnn, x: Value, states: States, weights: Weights) -> tuple[Value, States]:
+def run(op: Rnn, x: Value, states: States, weights: CellWeights) -> tuple[Value, States]:
     """The outputs for `x` (T, N, C), and the last states. States are (1, 1, N, size), under oneDNN's input names."""
     return _primitive(op, x, states, _for_onednn(op, weights))
 
 
-def run_to_lengths(op: Rnn, x: Value, states: States, weights: Weights, lengths: Value) -> tuple[Value, States]:
+def run_to_lengths(op: Rnn, x: Value, states: States, weights: CellWeights, lengths: Value) -> tuple[Value, States]:
     """`run` for sequences that end at `lengths`. Outputs after the end are zero, whatever the input holds there.
 
     The lengths stay data, so that new ones need no new plan: rows are gathered into the order in which they are read,
@@ -67,7 +67,7 @@ def run_to_lengths(op: Rnn, x: Value, states: States, weights: Weights, lengths:
     return gathered(y), last | {"src_iter": ops.reshape(final, last["src_iter"].shape)}
 
 
-def _for_onednn(op: Rnn, weights: Weights) -> dict[str, Value]:
+def _for_onednn(op: Rnn, weights: CellWeights) -> dict[str, Value]:
     count = GATES[op.cell]
     hidden = weights.ih.shape[0] // count
 
