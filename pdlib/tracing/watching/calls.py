@@ -6,34 +6,20 @@ import operator
 import os
 import sys
 from collections.abc import Sequence
-from types import FrameType, MethodType, ModuleType
+from types import FrameType, MethodType
 from typing import Any
 
-import numpy as np
-
-from pdlib.tracing.watching.observed import BOOKKEEPING, ObservedClass, is_observed
+from pdlib.tracing.watching.observed import is_observed
 from pdlib.tracing.watching.origins import is_quiet, is_user_function, package_of
 from pdlib.tracing.watching.outside import BOUND
-from pdlib.tracing.watching.reads import CONTAINERS, UNKNOWN, WRITING_METHODS, Reads, ResultOf, is_key
-from pdlib.tracing.watching.refusals import refuse_if_unrepeatable, write_error
+from pdlib.tracing.watching.reads import UNKNOWN, Reads, ResultOf, is_key
+from pdlib.tracing.watching.refusals import refuse_if_unrepeatable
 from pdlib.tracing.watching.snapshots import MISSING, class_member
+from pdlib.tracing.watching.writes import refuse_writing_call
 
 QUIET: Any = object()  # the result of a call in which nothing is watched
 
-_WRITE_FIRST_ARGUMENT = frozenset(
-    {"setattr", "delattr", "setitem", "delitem", "__setattr__", "__delattr__", "__setitem__", "__delitem__"}
-    | {"copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal", "at", "shuffle"}
-    | {"heappush", "heappop", "heapify", "heapreplace", "insort_left", "insort_right"}
-)
 _READ_ANY_ATTRIBUTE = {"operator", "_operator", "copy", "dataclasses", "inspect", "pickle", "_pickle"}
-
-
-def refuse_write(reads: Reads, target: Any, what: str) -> None:
-    """Raise if changing `target` would outlive the run. `what` names the part, as in "an item of"."""
-    if (owner := reads.outside.owner_of(target)) is not MISSING:
-        is_named = issubclass(type(owner), type | ModuleType)
-        name = owner.__name__ if is_named else f"an existing {type(owner).__name__}"
-        raise write_error(f"{what} {name}")
 
 
 def follow_call(reads: Reads, frame: FrameType, function: Any, arguments: list[Any], keywords: Sequence[str]) -> Any:
@@ -54,7 +40,7 @@ def follow_call(reads: Reads, frame: FrameType, function: Any, arguments: list[A
     if not keywords and (result := _known_result(reads, frame, function, receiver, arguments)) is not MISSING:
         return result
     if not is_observed(target):
-        _refuse_writer(reads, target, receiver, arguments, keywords)
+        refuse_writing_call(reads, target, receiver, arguments, keywords)
     if function is getattr and arguments and arguments[0] is UNKNOWN:
         reads.outside.read_anywhere("__dict__")
     elif function is operator.attrgetter:
@@ -121,22 +107,3 @@ def _known_result(reads: Reads, frame: FrameType, function: Any, receiver: Any, 
         found = reads.entry(receiver, first)
         return (second if len(arguments) > 1 else None) if found is MISSING else found
     return MISSING
-
-
-def _refuse_writer(reads: Reads, function: Any, receiver: Any, arguments: list[Any], keywords: Sequence[str]) -> None:
-    name = getattr(function, "__name__", "")
-    if "out" in keywords:
-        refuse_write(reads, arguments[list(keywords).index("out") - len(keywords)], "the contents of")
-    if isinstance(function, np.ufunc) and len(arguments) - len(keywords) > function.nin:
-        refuse_write(reads, arguments[function.nin], "the contents of")
-    is_unbound = getattr(function, "__objclass__", None) in CONTAINERS  # as `list.append` is
-    if is_unbound and arguments and name in WRITING_METHODS - {"setdefault"}:
-        refuse_write(reads, arguments[0], "the contents of")
-    if isinstance(receiver, CONTAINERS):
-        if name == "setdefault" and arguments and is_key(arguments[0]) and arguments[0] not in receiver:
-            refuse_write(reads, receiver, "the contents of")
-    elif name in _WRITE_FIRST_ARGUMENT and arguments:
-        is_bookkeeping = len(arguments) > 1 and type(arguments[1]) is str and arguments[1].startswith(BOOKKEEPING)
-        reports_itself = name in ("setattr", "delattr") and is_observed(arguments[0])
-        if not is_bookkeeping and not reports_itself and not isinstance(arguments[0], ObservedClass):
-            refuse_write(reads, arguments[0], "the contents of")

@@ -43,7 +43,8 @@ def _role(frame: FrameType) -> Role | None:
 
 
 def _start(frame: FrameType, role: Role) -> bool:
-    return sum(run.start(frame, role) for run in this_thread.runs) > 0
+    wanted = [run.start(frame, role) for run in this_thread.runs]  # every run must hear of it
+    return any(wanted)
 
 
 def _step(frame: FrameType, offset: int) -> None:

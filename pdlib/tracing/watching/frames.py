@@ -16,13 +16,13 @@ from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
 from typing import Any
 
-from pdlib.tracing.watching.calls import QUIET, follow_call, refuse_write, use_attributes
+from pdlib.tracing.watching.calls import QUIET, follow_call, use_attributes
 from pdlib.tracing.watching.observed import BOOKKEEPING, ObservedClass, is_observed
-from pdlib.tracing.watching.origins import quote
 from pdlib.tracing.watching.outside import wrapped_by
 from pdlib.tracing.watching.reads import CONTAINERS, UNKNOWN, UNKNOWN_WRITER, Reads, ResultOf
 from pdlib.tracing.watching.refusals import write_error
 from pdlib.tracing.watching.snapshots import Snapshot
+from pdlib.tracing.watching.writes import change_detector, refuse_write
 
 _NULL: Any = object()  # the interpreter's filler beside a callable
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
@@ -100,18 +100,7 @@ class Follower:
 
     def _expect_unchanged(self, snapshots: Iterable[list[Snapshot]]) -> None:
         """Blame the coming instruction for any change to these, and undo it."""
-        intact = [snapshot for group in snapshots for snapshot in group if snapshot.holds()]
-        if not intact:
-            return
-        frame, line = self._frame, self._frame.f_lineno
-
-        def verify() -> None:
-            if changed := [snapshot for snapshot in intact if not snapshot.holds()]:
-                for snapshot in changed:
-                    snapshot.restore()
-                raise write_error("an object that existed before the call", quote(frame, line))
-
-        self._afterwards = verify
+        self._afterwards = change_detector(snapshots, self._frame)
 
     def _write(self, target: Any, what: str) -> None:
         if target is UNKNOWN:

@@ -17,9 +17,10 @@ _SET_BY_PYTHON = ("__abstractmethods__", "_abc_impl", "__slotnames__", "__parame
 
 
 class Opaque:
-    """Marks values that are compared by identity and never looked into."""
+    """Marks values that are compared by identity and never looked into, except for their `_WATCHED` attributes."""
 
     __slots__ = ()
+    _WATCHED: tuple[str, ...] = ()
 
 
 class Watch:

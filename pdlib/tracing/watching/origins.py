@@ -59,10 +59,15 @@ def is_import(name: str, value: Any) -> bool:
     return getattr(value, "__name__", None) == name and is_library(module)
 
 
+def is_user_frame(frame: FrameType) -> bool:
+    """Whether the frame runs the user's code."""
+    return not is_library(home_of(frame.f_code, frame.f_globals))
+
+
 def user_line() -> str:
     """`file:line: source` of the innermost frame outside pdlib, NumPy and the standard library, or ""."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and is_library(home_of(frame.f_code, frame.f_globals)):
+    while frame is not None and not is_user_frame(frame):
         frame = frame.f_back
     return "" if frame is None else quote(frame, frame.f_lineno)
 

@@ -94,8 +94,10 @@ class Reads:
         if owner is UNKNOWN:
             self.outside.read_anywhere(name)
             return UNKNOWN_WRITER if name in WRITING_METHODS else UNKNOWN
-        if kind in ATOMS or issubclass(kind, Opaque) or name.startswith(BOOKKEEPING):
+        if kind in ATOMS or name.startswith(BOOKKEEPING):
             return UNKNOWN
+        if issubclass(kind, Opaque):
+            return self._guards.read(getattr, owner, name) if name in kind._WATCHED else UNKNOWN
         if not self.outside.has(owner):
             return self._attribute_of_new(owner, name)
         if name == "__class__":
