@@ -122,7 +122,8 @@ __all__ = [
     "utils",
 ]
 
-# Pickles name a class by its module, and must outlive any move of a file.
+# Pickles name a class by its module, and must outlive any move of a file. The price is that `inspect` looks for a
+# class's source here and fails; it does find that of a method.
 for _name in __all__:
     if isinstance(_public := globals()[_name], type):
         _public.__module__ = __name__

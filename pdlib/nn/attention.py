@@ -72,8 +72,9 @@ class MultiheadAttention(Module):
         is_batched = value_of(query, "query").ndim == 3
         q, k, v = self._projected({"query": query, "key": key, "value": value}, is_batched)
         (batch, length, _), keys = q.shape, k.shape[1]
-        extras = [(self.bias_k, self.bias_v)] if self.bias_k else []
-        extras += [(np.zeros(1), np.zeros(1))] * self.add_zero_attn  # type: ignore[list-item]
+        extras: list[tuple[Any, Any]] = [(self.bias_k, self.bias_v)] if self.bias_k else []
+        if self.add_zero_attn:
+            extras.append((np.zeros(1), np.zeros(1)))
         if flag("is_causal", is_causal) and (need_weights or extras or key_padding_mask is not None):
             is_causal = False
             attn_mask = ~np.tri(length, keys, dtype=bool) if attn_mask is None else attn_mask

@@ -90,7 +90,8 @@ class Holder(Observed):
             f"{prefix}.{name}".lstrip("."): value
             for prefix, module in (self.named_modules(remove_duplicate=False) if recurse else [("", self)])
             for name, value in vars(module).items()
-            if isinstance(value, Parameter) and (not only_persistent or module._persistent.get(name, True))
+            if isinstance(value, Parameter)
+            and not (only_persistent and value.is_buffer and module._persistent.get(name) is False)
         }
 
     def _named(self, is_buffer: bool, recurse: bool, remove_duplicate: bool) -> Iterator[tuple[str, Parameter]]:
@@ -170,5 +171,7 @@ class Holder(Observed):
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
+        if name in self._persistent:
+            self._persistent = {other: is_saved for other, is_saved in self._persistent.items() if other != name}
         if name in self._pdlib_children:
             self._pdlib_children.remove(name)

@@ -23,7 +23,8 @@ from pdlib.plan.training import Backward, TrainingTemplate
 from pdlib.tracing.arrays import F32
 from pdlib.tracing.parameter import FORMAT_VERSION, Parameter
 from pdlib.tracing.recording import record_for_every_size
-from pdlib.tracing.tree import TUPLE, call_signature
+from pdlib.tracing.refusals import untraceable
+from pdlib.tracing.tree import call_signature, single_array_signature
 
 _ndarray, _current_trace = np.ndarray, current.get
 
@@ -43,6 +44,7 @@ class Module(Holder):
 
     # Names that start with _pdlib_ are neither watched nor pickled.
     _pdlib_plans: PlanCache
+    _pdlib_trained: tuple[int, frozenset[str]] = 0, frozenset()  # `Parameter.switches`, and what had gradients then
     _winograd = _training = True
     _precision: str | None = None  # that of the module around it
     _int8_ranges: Ranges = {}
@@ -63,13 +65,14 @@ class Module(Holder):
         x = arguments[0] if len(arguments) == 1 and not options else None
         if type(x) is _ndarray and x.dtype is F32 and (flags := x.flags).c_contiguous and flags.aligned:
             key, arrays = (x.shape, get_num_threads()), [x]  # the usual call, spared the general signature
+            form = None
         else:
             form, arrays = call_signature(arguments, options)
-            is_usual = len(arguments) == len(arrays) == 1 and form == call_signature((arrays[0],), {})[0]
-            key = arrays[0].shape if is_usual and arrays[0].dtype == F32 else form, get_num_threads()
+            is_usual = len(arrays) == 1 and form == single_array_signature(arrays[0].shape)
+            key = (arrays[0].shape if is_usual else form), get_num_threads()
         entry = self._pdlib_plans.get(key)
         if entry is None or (entry.check and not entry.check()):
-            form = key[0] if key[0][:1] == (TUPLE,) else call_signature(arguments, options)[0]
+            form = form or single_array_signature(arrays[0].shape)
             entry = self._pdlib_plans.find(key, form, arrays, inference_tracer(self))
         entry.last_use = tick()
         try:
@@ -83,16 +86,27 @@ class Module(Holder):
 
         `dx, grads = backward(dy)` gives the gradients of the positional arguments and of the parameters.
         """
+        if _current_trace() is not None:
+            raise untraceable("`vjp` inside `forward`. Call the module, and use `vjp` on the outermost one")
         form, arrays = call_signature(arguments, options)
-        variant = "training", Parameter.switches
-        key = form, variant, get_num_threads()
-        return self._pdlib_plans.find(key, form, arrays, self._training_template, variant).run(arrays)  # type: ignore[no-any-return]
+        switches, trained = self._pdlib_trained
+        entry = self._pdlib_plans.get((form, trained, get_num_threads()))
+        # A new parameter drops the plans, so while there is one, only a switch can have changed what is trained.
+        if entry is None or switches != Parameter.switches or (entry.check and not entry.check()):
+            switches, trained = Parameter.switches, frozenset(self._trained_parameters())
+            self._pdlib_trained, key = (switches, trained), (form, trained, get_num_threads())
+            entry = self._pdlib_plans.find(key, form, arrays, self._training_template, trained)
+        entry.last_use = tick()
+        return entry.run(arrays)  # type: ignore[no-any-return]
+
+    def _trained_parameters(self) -> dict[str, Parameter]:
+        return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def _training_template(self, form: Hashable, sizes: list[int], on_stale: Callable[[], None]) -> TrainingTemplate:
         in_training[id(self)] = self
         new_trace = partial(Trace, has_gradients=True, is_training=True)
         recording = record_for_every_size(self, form, sizes, new_trace, on_stale)
-        return TrainingTemplate(recording, {name: at for name, at in self.named_parameters() if at.requires_grad})
+        return TrainingTemplate(recording, self._trained_parameters())
 
     def _calls_of_plans(self, calls: list[Any]) -> list[Any]:
         """Calls that can each be traced, and that together do what `calls` do. Most modules run as one plan."""
@@ -105,6 +119,7 @@ class Module(Holder):
 
         `winograd=False` keeps convolutions direct. `training=False` makes `vjp` use the running statistics of batch
         norm, leave them alone, and apply no dropout. `precision="bf16"` runs products in bf16 where the CPU has it.
+        A module inside that has turned a flag off, or has a precision of its own, keeps that.
         """
         flags = {"winograd": winograd, "training": training}
         settings: dict[str, object] = {name: flag(name, value) for name, value in flags.items() if value is not None}
@@ -151,12 +166,11 @@ class Module(Holder):
         return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
 
     def __repr__(self) -> str:
-        children = "".join(
-            f"\n{textwrap.indent(f'({name}): {child!r}', '  ')}" for name, child in self.named_children()
-        )
+        lines = [f"({name}): {child!r}\n" for name, child in self.named_children()]
+        children = "\n" + textwrap.indent("".join(lines), "  ") if lines else ""
         settings = ", ".join(
             f"{name}={value!r}"
             for name, value in vars(self).items()
             if not name.startswith("_") and isinstance(value, int | float | str | tuple)
         )
-        return f"{type(self).__name__}({settings}{children}{children and chr(10)})"
+        return f"{type(self).__name__}({settings}{children})"

@@ -67,8 +67,7 @@ class Optimizer(ABC):
     _STATE: tuple[str, ...]  # PyTorch's names for the arrays that a parameter may have
     _may_be_apart = False
 
-    lr = Option()
-    weight_decay = Option()
+    lr, weight_decay, maximize = Option(), Option(), Option()
 
     def __init__(self, model: Module, param_groups: Sequence[Mapping[str, Any]] | None, **defaults: Any) -> None:
         if not isinstance(model, Module):

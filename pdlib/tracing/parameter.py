@@ -1,6 +1,8 @@
 """The weights of a model."""
 
-from collections.abc import Mapping
+import math
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,7 +18,7 @@ from pdlib.tracing.arrays import F32, S64, as_array, converted, widened
 from pdlib.tracing.refusals import untraceable
 from pdlib.tracing.traced import Traced, WeightsView
 from pdlib.tracing.tree import expect_shape, map_leaves
-from pdlib.tracing.watching import Opaque
+from pdlib.tracing.watching import Opaque, is_user_frame
 
 FORMAT_VERSION = 2  # of pickles
 
@@ -30,7 +32,8 @@ class Parameter(Stored, Opaque, NDArrayOperatorsMixin):
 
     __module__ = "pdlib.nn"  # where pickles find it
     __hash__ = Stored.__hash__
-    switches = 0  # how often any `requires_grad` has changed, which training plans are keyed by
+    _WATCHED = ("requires_grad",)
+    switches = 0  # how often any `requires_grad` has changed, so that `vjp` knows when to look again
 
     def __init__(self, values: Any, requires_grad: bool = True) -> None:
         array = as_array("values", values)
@@ -113,10 +116,23 @@ class Parameter(Stored, Opaque, NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0] if self.shape else len(self.state.array)
 
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.array
+
+    def __int__(self) -> int:
+        return int(self.array.item())
+
+    def __float__(self) -> float:
+        return float(self.array.item())
+
     def __bool__(self) -> bool:
-        return True
+        # To the user, a buffer of one element is a flag. Any other test only tells a parameter from None.
+        is_flag = self.is_buffer and math.prod(self.shape) == 1 and is_user_frame(sys._getframe(1))
+        return bool(self.array) if is_flag else True
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if current.get() is not None:
+            raise untraceable("a copy of a parameter would miss its changes. Make the copy outside `forward`")
         kept = {name: value for name, value in vars(self).items() if name not in ("state", "followers")}
         return type(self), (self.state.array, False), kept | {"version": FORMAT_VERSION}
 

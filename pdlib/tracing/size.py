@@ -13,8 +13,11 @@ from pdlib.graph.sizes import Symbolic, hint, settled
 from pdlib.graph.trace import current
 from pdlib.tracing.watching import Opaque
 
+_HIGHEST_SYMBOLIC_POWER = 4
+
 
 def _symbolic(function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Callable[[Size, Any], Any]:
+    """An operator that stays symbolic between integers."""
     bound = _bound(function, is_reflected)
 
     def apply(self: Size, other: Any) -> Any:
@@ -27,6 +30,8 @@ def _symbolic(function: Callable[[Any, Any], Any], is_reflected: bool = False) -
 
 
 def _bound(function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Callable[[Size, Any], Any]:
+    """An operator that binds the graph to the size's value."""
+
     def apply(self: Size, other: Any) -> Any:
         if isinstance(other, Opaque) and type(other) is not Size:
             return NotImplemented  # a traced array takes the size as it is
@@ -62,6 +67,23 @@ class Size(Opaque):
     def __neg__(self) -> Any:
         return for_user(-size_of(self))
 
+    def __pos__(self) -> Size:
+        return self
+
+    def __abs__(self) -> Any:
+        return -self if self < 0 else self
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __pow__(self, other: Any) -> Any:
+        if type(other) is int and 0 <= other <= _HIGHEST_SYMBOLIC_POWER:
+            return math.prod([self] * other)
+        return _bound(operator.pow)(self, other)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(int(self), dtype)
 
@@ -81,9 +103,9 @@ class Size(Opaque):
     __lt__, __le__, __gt__, __ge__ = map(_symbolic, (operator.lt, operator.le, operator.gt, operator.ge))
     __eq__, __ne__ = _symbolic(operator.eq), _symbolic(operator.ne)
     __truediv__, __rtruediv__ = _bound(operator.truediv), _bound(operator.truediv, True)
-    __pow__, __rpow__ = _bound(operator.pow), _bound(operator.pow, True)
+    __rpow__ = _bound(operator.pow, True)
     __hash__, __float__, __repr__, __format__ = map(_of_int, (hash, float, repr, format))
-    __abs__, __round__, __floor__, __ceil__ = map(_of_int, (abs, round, math.floor, math.ceil))
+    __round__, __floor__, __ceil__ = map(_of_int, (round, math.floor, math.ceil))
 
 
 def size_of(value: Any) -> Any:

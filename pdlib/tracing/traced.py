@@ -20,7 +20,7 @@ from pdlib.graph.node import Value
 from pdlib.graph.sizes import Symbolic
 from pdlib.graph.trace import active, current
 from pdlib.tracing.arrays import as_array, widened
-from pdlib.tracing.refusals import untraceable
+from pdlib.tracing.refusals import NoAttribute, untraceable
 from pdlib.tracing.size import for_user, size_of
 from pdlib.tracing.watching import Opaque, unwatched
 
@@ -156,7 +156,9 @@ class Traced(Opaque, NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise untraceable(f"a traced array has no `{name}`")
+        if hasattr(np.ndarray, name):
+            raise untraceable(f"a traced array has no `{name}`")
+        raise untraceable(f"a traced array has no `{name}`; its methods are NumPy's", NoAttribute)
 
     def __repr__(self) -> str:
         return f"Traced({self._value.data_type}{list(self._value.shape)})" if self._value else "Traced()"

@@ -1,6 +1,6 @@
 """Arguments and results as nested tuples, lists and dicts around arrays."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
@@ -14,15 +14,14 @@ from pdlib.tracing.arrays import F32, as_array
 _SETTINGS = (bool, int, float, str, type(None))
 
 # A signature is a tuple that starts with one of these; an f32 array's own is just its shape.
-TYPED, SETTING, TUPLE, DICT = "typed", "setting", "tuple", "dict"
+TYPED, SETTING, TUPLE, NAMED_TUPLE, DICT = "typed", "setting", "tuple", "named tuple", "dict"
 
 
 def signature(value: Any, arrays: list[Array], name: str = "input") -> Hashable:
     """What a plan depends on in an argument: structure, types, shapes and settings. Its arrays go into `arrays`."""
-    kind = type(value)
-    if kind is np.ndarray and value.dtype is F32:
-        flags = value.flags
-        if flags.c_contiguous and flags.aligned:
+    kind: Any = type(value)
+    if kind is np.ndarray:
+        if value.dtype is F32 and (flags := value.flags).c_contiguous and flags.aligned:
             arrays.append(value)
             return value.shape  # type: ignore[no-any-return]
     elif kind is tuple:
@@ -40,7 +39,10 @@ def signature(value: Any, arrays: list[Array], name: str = "input") -> Hashable:
     elif isinstance(value, np.generic):
         return signature(value.item(), arrays, name)
     elif isinstance(value, tuple):
-        return signature(tuple(value), arrays, name)
+        items = signature(tuple(value), arrays, name)
+        return (NAMED_TUPLE, kind, items) if hasattr(kind, "_make") else items
+    elif kind is not list and isinstance(value, Mapping):
+        return signature(dict(value), arrays, name)
     arrays.append(array := as_array(name, value))
     return array.shape if array.dtype == F32 else (TYPED, array.shape, array.dtype)
 
@@ -54,6 +56,11 @@ def call_signature(arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple
     return (TUPLE, positional, signature(dict(sorted(options.items())), arrays) if options else (DICT,)), arrays
 
 
+def single_array_signature(shape: tuple[int, ...]) -> Hashable:
+    """The signature of a call whose only argument is an f32 array."""
+    return TUPLE, (TUPLE, shape), (DICT,)
+
+
 def without_sizes(form: Any, keeps_types: bool = True) -> Hashable:
     """What a signature has in common with those of the same call at other sizes."""
     head = form[0] if form else None
@@ -61,6 +68,9 @@ def without_sizes(form: Any, keeps_types: bool = True) -> Hashable:
         return (TUPLE, *[without_sizes(item, keeps_types) for item in form[1:]])
     if head == DICT:
         return (DICT, *[(key, without_sizes(item, keeps_types)) for key, item in form[1:]])
+    if head == NAMED_TUPLE:
+        items = without_sizes(form[2], keeps_types)
+        return (NAMED_TUPLE, form[1], items) if keeps_types else items
     if head == TYPED:
         return (len(form[1]), form[2]) if keeps_types else len(form[1])
     return form if head == SETTING else len(form)
@@ -87,15 +97,19 @@ def from_signature(form: Any, make: Callable[[Shape, str], Any]) -> Any:
         return tuple(from_signature(item, make) for item in form[1:])
     if head == DICT:
         return {key: from_signature(item, make) for key, item in form[1:]}
-    return form[2] if head == SETTING else make(form[1], array_type(form[2])) if head == TYPED else make(form, "f32")
+    if head == NAMED_TUPLE:
+        return form[1]._make(from_signature(form[2], make))
+    if head == TYPED:
+        return make(form[1], array_type(form[2]))
+    return form[2] if head == SETTING else make(form, "f32")
 
 
 def describe(form: Any) -> str:
     """A signature in words, for errors."""
-    return str(from_signature(form, lambda shape, data_type: _Named(f"{data_type} array{shape}")))
+    return str(from_signature(form, lambda shape, data_type: _Unquoted(f"{data_type} array{shape}")))
 
 
-class _Named(str):
+class _Unquoted(str):
     __repr__ = str.__str__
 
 

@@ -173,3 +173,13 @@ def test_adaptive_pooling_to_a_huge_size():
     assert_close(F.adaptive_avg_pool2d(x, (100_000, 4)), x.repeat(25_000, 2))
     with pytest.raises(pdlib.ShapeError):
         F.adaptive_avg_pool2d(x, 10**6)
+
+
+def test_integer_arithmetic_on_sizes_is_traced_once():
+    def numbers(n):
+        return [n**0, n**2, +n, abs(2 - n), *divmod(n, 3), *divmod(20, n)]
+
+    model = Function(lambda x: [x.sum() + number for number in numbers(x.shape[0])])
+    model(np.zeros(5))
+    assert traces_in(lambda: model(np.zeros(7))) == 0
+    assert model(np.zeros(7)) == numbers(7)

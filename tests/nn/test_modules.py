@@ -37,6 +37,45 @@ def test_buffers():
     assert model([1.0, -1]).tolist() == [20, -10]
 
 
+def test_a_name_that_was_a_buffer_is_free_again():
+    model = Heads()
+    model.scale = nn.Parameter([1.0])
+    del model.ids
+    model.ids = np.ones(2)
+    assert list(model.state_dict()) == ["scale"] and not list(model.buffers())
+
+
+def test_a_buffer_of_one_element_is_a_number_and_a_flag():
+    model = Function(lambda x: x + 1 if model.is_ready else x)
+    model.register_buffer("is_ready", False)
+    assert not model.is_ready and (int(model.is_ready), float(nn.Parameter([2.5]))) == (0, 2.5)
+    with pytest.raises(pdlib.TraceError, match="only its shape is known"):
+        model(1)
+    model.function = lambda x: x + model.is_ready
+    assert model(1) == 1
+    model.is_ready = True
+    assert model.is_ready and model(1) == 2
+
+
+def test_a_loop_over_a_parameter():
+    assert Function(lambda x, rows: x + sum(rows), rows=[[1, 2], [3, 4]])([0, 10]).tolist() == [4, 16]
+
+
+def test_freezing_in_turns_plans_each_state_once():
+    model, x = nn.Linear(2, 2), np.ones((3, 2))
+    before = pdlib.plan_cache_info().built
+    for wanted in (True, False) * 3:
+        assert len(model.requires_grad_(wanted).vjp(x)[1](x)[1]) == 2 * wanted
+    assert pdlib.plan_cache_info().built == before + 2
+    model.weight = nn.Parameter(np.eye(2))
+    assert list(model.vjp(x)[1](x)[1]) == ["weight"]
+    assert not model.requires_grad_(False).vjp(x)[1](x)[1]
+
+
+def test_an_array_serves_as_a_setting():
+    assert F.interpolate(np.ones((1, 1, 4, 4)), np.array([2, 3])).shape == (1, 1, 2, 3)
+
+
 def test_a_changed_module_dict_reaches_the_next_call():
     model = Heads()
     assert model([-1.0]) == -1 and list(model.heads) == ["b", "a"] and "a" in model.heads

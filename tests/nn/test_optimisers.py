@@ -168,3 +168,11 @@ def test_clipping_by_norm(rng):
     assert nn.utils.clip_grad_norm_({}, 1) == 0
     with pytest.raises(pdlib.ArgumentError, match="finite norm, got inf"):
         nn.utils.clip_grad_norm_({"a": [np.inf]}, 1, error_if_nonfinite=True)
+
+
+def test_maximize_can_be_switched():
+    model = nn.PReLU(init=1)
+    optimiser = nn.optim.SGD(model, lr=0.5)
+    optimiser.maximize = True
+    optimiser.step({"weight": [1]})
+    assert model.weight.item() == 1.5

@@ -171,3 +171,17 @@ def test_the_collectors_callbacks_and_signal_handlers_are_not_part_of_forward():
         signal.signal(signal.SIGUSR1, previous)
     assert len(moments) >= 3
     assert plan(np.ones(2)).tolist() == [2, 2]
+
+
+def test_a_branch_on_requires_grad_follows_it():
+    model = Function(lambda x, **weights: x + sum(w for w in weights.values() if w.requires_grad), a=1, b=2)
+    assert model(0) == 3
+    model.a.requires_grad = False
+    assert model(0) == 2
+
+
+@pytest.mark.parametrize("use", [lambda layer, x: copy.deepcopy(layer)(x), lambda layer, x: x + layer.vjp([1])[0]])
+def test_what_would_freeze_the_present_weights_is_refused(use):
+    layer = nn.Linear(1, 1)
+    with pytest.raises(pdlib.TraceError, match=r"(in|out)side `forward`"):
+        Function(lambda x: use(layer, x))([1.0])

@@ -1,5 +1,6 @@
 """Integers are exact, masks are bool, and small values keep their digits."""
 
+import collections
 import pickle
 
 import ml_dtypes
@@ -38,6 +39,30 @@ def test_astype_rounds_and_wraps_as_numpy_does():
     for dtype in (np.int64, np.int8, bool, np.float16, ml_dtypes.bfloat16):
         expected = x.astype(np.int64).astype(dtype) if dtype is np.int8 else x.astype(dtype)
         np.testing.assert_array_equal(pdlib.compile(lambda x, dtype=dtype: x.astype(dtype), x)(x), expected)
+
+
+@pytest.mark.parametrize("decimals", [1, -1, -2, -9])
+def test_integers_are_rounded_exactly(decimals):
+    numbers = [*range(-260, 260, 5), 14, 16, -14, -16, 123456789, 2**60 + 55]
+    assert Function(lambda x: np.round(x, decimals))(numbers).tolist() == [round(at, decimals) for at in numbers]
+
+
+@pytest.mark.parametrize(("log", "base", "exponents"), [(np.log2, 2, range(-126, 128)), (np.log10, 10, range(11))])
+def test_the_logarithm_of_a_power_is_whole_and_keeps_its_slope(log, base, exponents):
+    x = float(base) ** np.array(exponents)
+    assert Function(log)(x).tolist() == list(exponents)
+    x = float(base) ** np.arange(4)
+    assert_close(Function(log).vjp(x)[1](np.ones(4))[0], 1 / (x * np.log(base)))
+
+
+def test_named_tuples_keep_their_names_and_any_mapping_is_a_dict():
+    State = collections.namedtuple("State", "h c")
+    model = Function(lambda state, more: State(state.h * more["scale"], state.c + 1))
+    state, more = State(np.ones(2), np.zeros(2)), collections.UserDict(scale=np.full(2, 3))
+    y, backward = model.vjp(model(state, more), more)
+    assert (y.h.tolist(), y.c.tolist(), backward(state)[0][0].h.tolist()) == ([9, 9], [2, 2], [3, 3])
+    plan = pdlib.compile(lambda pair: pair[0] - pair[1], tuple(state))
+    assert plan(state).tolist() == [1, 1]
 
 
 def test_a_plan_takes_other_types_that_hold_the_same_values():

@@ -112,9 +112,8 @@ def softmax_of(input: Value, dim: int | None, algorithm: str = "accurate") -> Va
     """Softmax or log-softmax. Without `dim` it takes the last of one or two axes, as PyTorch does."""
     if dim is None and input.ndim > 2:
         raise ArgumentError(f"dim: expected an axis for shape {input.shape}, such as dim=-1, got None")
-    return ops.primitive(Softmax(algorithm, axis_index("dim", -1 if dim is None else dim, input.ndim)), {"src": input})[
-        "dst"
-    ]
+    axis = axis_index("dim", -1 if dim is None else dim, input.ndim)
+    return ops.primitive(Softmax(algorithm, axis), {"src": input})["dst"]
 
 
 @on_arrays

@@ -20,6 +20,7 @@ from pdlib.tracing.traced import Traced, value_of
 Exact = Annotated[Value, "exact"]
 
 _LIKE_SETTINGS = int, float, tuple, np.generic
+_SEQUENCES = list, tuple, np.ndarray
 _REQUIRED, _OPTIONAL = (Value, Exact), (Value | None, Exact | None)
 
 
@@ -85,8 +86,10 @@ def floats_of(operand: Any, name: str = "input") -> Value:
 
 
 def _as_setting(value: Any) -> Any:
-    """Lists as tuples, since a plan would take a list for data."""
-    return tuple(map(_as_setting, value)) if isinstance(value, list | tuple) else value
+    """Lists and arrays as tuples, since a plan would take them for data."""
+    if not isinstance(value, _SEQUENCES):
+        return value
+    return _as_setting(value.tolist()) if isinstance(value, np.ndarray) else tuple(map(_as_setting, value))
 
 
 def in_each_rank(function: Callable[..., Any]) -> list[Callable[..., Any]]:

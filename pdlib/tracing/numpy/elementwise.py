@@ -15,6 +15,7 @@ from pdlib.graph.ops.arithmetic import common_type
 from pdlib.tracing.refusals import untraceable
 from pdlib.tracing.traced import operand_of, value_of
 
+_TYPES_BY_KIND = {"b": "bool", "i": "s64", "u": "s64", "f": "f32"}
 _SAME_NAMES = ("add", "floor_divide", "sign", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh")
 _FUNCTIONS = {getattr(np, name): name for name in _SAME_NAMES} | {
     np.subtract: "sub",
@@ -45,8 +46,6 @@ _OF_FLOATS: dict[np.ufunc, Callable[..., Term]] = {
     np.fabs: lambda x: call("abs", x),
     np.reciprocal: lambda x: 1 / x,
     np.exp2: lambda x: call("pow", 2.0, x),
-    np.log2: lambda x: call("log", x) * (1 / math.log(2)),
-    np.log10: lambda x: call("log", x) * (1 / math.log(10)),
     np.tan: lambda x: call("sin", x) / call("cos", x),
     np.sinh: lambda x: (call("expm1", x) - call("expm1", -x)) * 0.5,
     np.cosh: lambda x: (call("exp", x) + call("exp", -x)) * 0.5,
@@ -65,6 +64,20 @@ def _of_floats(formula: Callable[..., Term], *operands: Any) -> Value:
     return ops.compute(formula, *(ops.as_float(value_of(operand)) for operand in operands))
 
 
+def _logarithm(base: float, x: Any) -> Value:
+    """Exact at the powers of `base`, where an error in the last bit would move a `floor` or a `ceil` by one."""
+    value = ops.as_float(value_of(x))
+    estimate = ops.compute(lambda term: call("log", term) * (1 / math.log(base)), value)
+
+    def error(term: Term, exponent: Term) -> Term:
+        whole = call("rint", exponent)
+        # `pow` may be a bit off itself. Near 1 the estimate is better than this test.
+        is_power = call("abs", call("pow", base, whole) / term - 1) < 2**-22
+        return where(is_power & call("ne", whole, 0), exponent - whole, 0)
+
+    return ops.elementwise("sub", estimate, ops.detach(ops.compute(error, value, estimate)))
+
+
 def _logical(name: str, *operands: Any) -> Value:
     return ops.elementwise(name, *(ops.cast(value_of(operand), "bool") for operand in operands))
 
@@ -74,10 +87,21 @@ def _rounded(name: str, x: Any) -> Value:
 
 
 def _round(a: Any, decimals: int = 0) -> Value:
-    if not decimals or (decimals > 0 and value_of(a).data_type not in FLOATS):
-        return _rounded("rint", a)
+    value = value_of(a)
+    if value.data_type not in FLOATS:
+        return value if decimals >= 0 else _nearest_multiple(ops.cast(value, "s64"), 10**-decimals)
     scale = 10.0**decimals
-    return ops.cast(_of_floats(lambda x: call("rint", x * scale) / scale, a), common_type(value_of(a)))
+    return _of_floats(lambda x: call("rint", x * scale) / scale, a) if decimals else _function("rint", a)
+
+
+def _nearest_multiple(integers: Value, step: int) -> Value:
+    """Of two that are equally near, the even multiple. `step` is even."""
+
+    def formula(number: Term) -> Term:
+        count, rest = call("floor_divide", number, step), call("mod", number, step)
+        return where(rest + (count & 1) > step // 2, count + 1, count) * step
+
+    return ops.compute(formula, integers)
 
 
 def _power(base: Any, exponent: Any) -> Value:
@@ -90,7 +114,9 @@ def _power(base: Any, exponent: Any) -> Value:
 
 def _extreme(name: str, first: Any, second: Any) -> Value:
     """Against a number it is a clip, whose gradient is 0 at the bound."""
-    array, bound = sorted(map(operand_of, (first, second)), key=lambda operand: not isinstance(operand, Value))
+    array, bound = operand_of(first), operand_of(second)
+    if not isinstance(array, Value):
+        array, bound = bound, array
     if type(bound) not in (int, float) or common_type(array, bound) != "f32":
         return ops.elementwise(name, array, bound)
     return _clipped(array, *((bound, None) if name == "maximum" else (None, bound)))
@@ -116,10 +142,12 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 def graph_type(dtype: Any) -> str:
     """The type in which a graph holds NumPy's `dtype`."""
     found = np.dtype(dtype)
-    if found.kind in "biuf" and found != np.float16:
-        return {"b": "bool", "f": "f32"}.get(found.kind, "s64")
-    if found == np.float16 or found == DTYPES["bf16"]:
-        return "f16" if found == np.float16 else "bf16"
+    if found == np.float16:
+        return "f16"
+    if found.kind in _TYPES_BY_KIND:
+        return _TYPES_BY_KIND[found.kind]
+    if found == DTYPES["bf16"]:
+        return "bf16"
     raise untraceable(f"a conversion to {found}")
 
 
@@ -148,6 +176,8 @@ RULES: dict[Any, Callable[..., Any]] = {
     **{getattr(np, f"logical_{name}"): partial(_logical, name) for name in ("and", "or", "xor", "not")},
     **{getattr(np, name): partial(_rounded, name) for name in ("floor", "ceil", "rint", "trunc")},
     **{getattr(np, name): partial(_extreme, name) for name in ("maximum", "minimum")},
+    np.log2: partial(_logarithm, 2.0),
+    np.log10: partial(_logarithm, 10.0),
     np.positive: lambda x: value_of(x),
     np.square: lambda x: _function("mul", x, x),
     np.power: _power,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,13 @@ from pdlib.graph.sizes import Symbolic
 from pdlib.tracing.refusals import untraceable
 from pdlib.tracing.size import size_of
 from pdlib.tracing.traced import Traced, value_of, view_of
+
+
+class _MaskAxis(NamedTuple):
+    """One axis of a constant mask: its size, and the positions that it picks."""
+
+    size: int
+    picks: Value
 
 
 def _is_integer(part: Any) -> bool:
@@ -50,13 +57,13 @@ def _picked(value: Value, axis: int, index: Any) -> Value:
 
 
 def _parts(key: Any) -> list[Any]:
-    """The key as None, `...`, integers, slices and values."""
+    """The key as None, `...`, integers, slices, values and the axes of masks."""
     parts: list[Any] = []
     for part in map(size_of, key if isinstance(key, tuple) else [key]):
         if part is None or part is ... or _is_integer(part) or isinstance(part, slice):
             parts.append(part)
         elif not isinstance(part, Traced | Stored) and (mask := np.asarray(part)).dtype == bool and mask.ndim:
-            parts += [(mask.shape[axis], value_of(picks)) for axis, picks in enumerate(np.nonzero(mask))]
+            parts += [_MaskAxis(mask.shape[axis], value_of(picks)) for axis, picks in enumerate(np.nonzero(mask))]
         elif (indices := value_of(part, "index")).data_type == "bool":
             raise untraceable(
                 "an index that is a traced mask, since the result's size would depend on values. Use np.where"
@@ -73,15 +80,15 @@ def _index(array: Any, key: Any) -> Traced:
     free = value.ndim - sum(part is not None and part is not ... for part in parts)
     if free < 0 or len(dots) > 1:
         raise ShapeError(f"index: expected at most {value.ndim} axes for shape {value.shape}, got {len(parts)} indices")
-    picking = [position for position, part in enumerate(parts) if _is_integer(part) or isinstance(part, Value | tuple)]
+    picking = [at for at, part in enumerate(parts) if _is_integer(part) or isinstance(part, Value | _MaskAxis)]
     at = dots[0] if dots else len(parts)
     parts[at : at + 1] = [slice(None)] * free
     shape, arrays, axis = list[int](), dict[int, Value](), 0
     for part in parts:
-        if isinstance(part, tuple):  # an axis of a mask: its size, and what it picks
-            if part[0] != value.shape[axis]:
-                raise ShapeError(f"index: expected a mask of {value.shape[axis]} along axis {axis}, got {part[0]}")
-            part = part[1]
+        if isinstance(part, _MaskAxis):
+            if part.size != value.shape[axis]:
+                raise ShapeError(f"index: expected a mask of {value.shape[axis]} along axis {axis}, got {part.size}")
+            part = part.picks
         if isinstance(part, Value):
             arrays[len(shape)] = part
         elif part is not None:

@@ -75,23 +75,24 @@ def _wrapped(original: Callable[..., Any], rule: Callable[..., Value]) -> Callab
 
 
 _originals: dict[str, Callable[..., Any]] = {}
-_traces: list[None] = []
+_open_blocks = 0
 
 
 @contextmanager
 def symbolic_makers() -> Iterator[None]:
     """Inside the block, NumPy's makers take symbolic sizes. Several threads may be in such blocks."""
+    global _open_blocks
     with replacing:
-        if not _traces:
+        if not _open_blocks:
             _originals.update({name: getattr(np, name) for name in _MAKERS})
             vars(np).update({name: _wrapped(_originals[name], rule) for name, rule in _MAKERS.items()})
-        _traces.append(None)
+        _open_blocks += 1
     try:
         yield
     finally:
         with replacing:
-            _traces.pop()
-            if not _traces:
+            _open_blocks -= 1
+            if not _open_blocks:
                 vars(np).update(_originals)
 
 

@@ -32,6 +32,8 @@ def _transpose(a: Any, axes: Any = None) -> Traced:
 def _moveaxis(a: Any, source: Any, destination: Any) -> Traced:
     ndim = value_of(a).ndim
     moved, places = ([axis_index("axis", axis, ndim) for axis in sizes_of(axes)] for axes in (source, destination))
+    if not len(set(moved)) == len(moved) == len(places) == len(set(places)):
+        raise ShapeError(f"destination: expected a place of its own for each of the axes {source}, got {destination}")
     order = [axis for axis in range(ndim) if axis not in moved]
     for place, axis in sorted(zip(places, moved, strict=True)):
         order.insert(place, axis)

@@ -14,8 +14,9 @@ from pdlib.desc.kinds.reduction import axis_tuple
 from pdlib.graph import ops
 from pdlib.graph.node import Value
 from pdlib.tracing.numpy.elementwise import graph_type
+from pdlib.tracing.numpy.indexing import along
 from pdlib.tracing.refusals import untraceable
-from pdlib.tracing.traced import value_of
+from pdlib.tracing.traced import Traced, value_of
 
 
 def _in_type(a: Any, dtype: Any) -> Value:
@@ -77,7 +78,8 @@ def _position_of(function: str, a: Any, axis: int | None = None, *, keepdims: bo
     """The first position of the extreme, or of a NaN."""
     value = ops.detach(value_of(a))
     if axis is None:
-        return ops.reshape(_first(function, ops.reshape(value, (-1,)), 0, False), (1,) * value.ndim * keepdims)
+        position = _first(function, ops.reshape(value, (-1,)), 0, keepdims=False)
+        return ops.reshape(position, (1,) * value.ndim if keepdims else ())
     return _first(function, value, axis_index("axis", axis, value.ndim), keepdims)
 
 
@@ -90,8 +92,7 @@ def _first(function: str, value: Value, axis: int, keepdims: bool) -> Value:
 
 
 def _cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Value:
-    value = _in_type(a, dtype) if axis is not None else ops.reshape(_in_type(a, dtype), (-1,))
-    return ops.running_sum(value, axis_index("axis", axis or 0, value.ndim))
+    return ops.running_sum(*along(Traced(_in_type(a, dtype)), axis))
 
 
 RULES: dict[Any, Callable[..., Any]] = {
