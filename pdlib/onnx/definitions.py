@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import onnx
 from onnx import helper
 
+from pdlib.onnx.file import ModelFile
 from pdlib.onnx.graph import OnnxNode
 from pdlib.onnx.parser import Parser
 from pdlib.onnx.reference import as_proto, is_defined
@@ -24,7 +25,7 @@ def definition(node: OnnxNode, inputs: Sequence[Tensor | None]) -> Parser | None
     ends = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (call.input, call.output))
     opsets = [helper.make_opsetid(*opset) for opset in node.opsets.items()]
     graph = helper.make_graph([call], "", next(ends), next(ends))
-    return Parser(helper.make_model(graph, functions=[function], opset_imports=opsets), None)
+    return Parser(ModelFile(helper.make_model(graph, functions=[function], opset_imports=opsets)))
 
 
 def _function(node: OnnxNode, inputs: Sequence[Tensor | None]) -> onnx.FunctionProto | None:

@@ -1,9 +1,11 @@
 """Reads a file and its side files, and refuses what is damaged."""
 
+import io
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -12,32 +14,49 @@ from onnx import helper, numpy_helper
 
 from pdlib.desc.dtypes import Array
 from pdlib.errors import ArgumentError
+from pdlib.onnx.wire import split_model
 
 MAX_ELEMENTS = 2**34  # of one tensor
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def read_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
-    """The model, and the folder of its side files if it has one."""
-    folder = None
+class ModelFile(NamedTuple):
+    """`folder` is that of the side files. `raw_data` was taken out of the main graph's initializers, by position."""
+
+    model: onnx.ModelProto
+    folder: Path | None = None
+    raw_data: Mapping[int, Array] = {}
+
+
+def read_model(source: Any) -> ModelFile:
+    """The model at a path, in bytes, or as it is."""
     if isinstance(source, str | os.PathLike):
-        folder, source = Path(source).absolute().parent, Path(source).read_bytes()
-    if isinstance(source, bytes | bytearray | memoryview):
-        _refuse_pointer("model", bytes(source[:64]))
-        try:
-            source = onnx.ModelProto.FromString(bytes(source))
-        except DecodeError as error:
-            raise ArgumentError(
-                f"model: expected an ONNX file, got {len(source)} bytes that are cut short, nested too deeply "
-                f"or something else ({error})"
-            ) from None
-    if not isinstance(source, onnx.ModelProto):
+        with Path(source).open("rb") as opened:
+            file = _decoded(opened, Path(source).absolute().parent)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        file = _decoded(io.BytesIO(source), None)
+    elif isinstance(source, onnx.ModelProto):
+        file = ModelFile(source)
+    else:
         raise ArgumentError(f"model: expected a path, bytes or a ModelProto, got {type(source).__name__}")
-    if not source.graph.output or not source.opset_import:
+    if not file.model.graph.output or not file.model.opset_import:
         raise ArgumentError(
             "model: expected an ONNX file with a graph and an opset, got one that is cut short or empty"
         )
-    return source, folder
+    return file
+
+
+def _decoded(file: io.BufferedIOBase, folder: Path | None) -> ModelFile:
+    encoded, raw_data = split_model(file)
+    _refuse_pointer("model", encoded)
+    try:
+        return ModelFile(onnx.ModelProto.FromString(encoded), folder, raw_data)
+    except DecodeError as error:
+        size = len(encoded) + sum(map(len, raw_data.values()))
+        raise ArgumentError(
+            f"model: expected an ONNX file, got {size} bytes that are cut short, nested too deeply "
+            f"or something else ({error})"
+        ) from None
 
 
 def _refuse_pointer(name: str, head: bytes) -> None:
@@ -53,14 +72,15 @@ def numpy_type(code: int) -> np.dtype[Any]:
         raise ArgumentError(f"model: expected one of ONNX's element types, got the code {code}") from None
 
 
-def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Array:
-    """The values, in memory that the model does not share."""
+def read_tensor(tensor: onnx.TensorProto, folder: Path | None, data: Array | None = None) -> Array:
+    """The values, in memory that the model does not share. `data` are its raw bytes, if those were taken out."""
     name, shape, dtype = f"the tensor {tensor.name!r}", _checked_shape(tensor.dims), numpy_type(tensor.data_type)
     try:
-        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            data = _side_data(name, tensor, folder, math.prod(shape) * dtype.itemsize)
+        elif data is None:
             return np.require(numpy_helper.to_array(tensor), requirements=["C", "A"])
-        data = _side_data(name, tensor, folder, math.prod(shape) * dtype.itemsize)
-        if dtype.kind in "fiub":
+        if dtype.kind in "fiub" or dtype.name == "bfloat16":  # narrower types may be packed
             return data.view(dtype).reshape(shape)
         return numpy_helper.to_array(onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=data.tobytes()))
     except ArgumentError:

@@ -24,7 +24,7 @@ from pdlib.onnx.initializers import initializers
 from pdlib.onnx.parser import Parser, declared_type
 from pdlib.onnx.reports import RecordedCall
 from pdlib.onnx.segmented_call import SegmentedCall
-from pdlib.onnx.segments import SEGMENT, Packed, Segments
+from pdlib.onnx.segments import SEGMENT, Packed, Segments, is_surely_cut
 from pdlib.onnx.supported import expect_supported
 from pdlib.onnx.tensor import HELD, PLAIN_TYPES, S64, Boundary, Tensor
 from pdlib.onnx.walk import Values, walk_nodes
@@ -43,6 +43,7 @@ class _Contents(Opaque):
 
     graph: Graph
     optional: dict[str, TensorType]
+    is_surely_cut: bool  # which spares it the attempt to trace it whole
     constants: dict[str, Array] = field(factory=dict)
     weights: dict[str, tuple[str, Any]] = field(factory=dict)
 
@@ -54,13 +55,14 @@ class Model(Module):
     _pdlib_segments: Segments | None = None  # once it has turned out to need them
 
     def __init__(self, source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> None:
-        model, folder = read_model(source)
-        parser = Parser(model, folder)
+        file = read_model(source)
+        model, parser = file.model, Parser(file)
         expect_supported(parser.nodes)
         declared = {info.name: declared_type(info.type) for info in model.graph.input}
         self.inputs = {name: at for name, at in declared.items() if name not in parser.arrays}
         self.outputs = {info.name: declared_type(info.type) for info in model.graph.output}
-        self._contents = _Contents(parser.graph, {name: at for name, at in declared.items() if name in parser.arrays})
+        optional = {name: at for name, at in declared.items() if name in parser.arrays}
+        self._contents = _Contents(parser.graph, optional, is_surely_cut(parser.graph, self.inputs))
         self._keep_arrays(parser)
 
     def _keep_arrays(self, parser: Parser) -> None:
@@ -87,7 +89,7 @@ class Model(Module):
         if current.get() is not None:
             return super().__call__(*arguments, **feeds)
         given = self._checked(arguments, feeds)
-        if self._pdlib_segments is None:
+        if self._pdlib_segments is None and not self._contents.is_surely_cut:
             with suppress(Boundary):
                 return self._run_whole(given)
         call = SegmentedCall(self._segments(), self._real_values(given), self._run_plan)
@@ -102,7 +104,7 @@ class Model(Module):
     def vjp(self, /, *arguments: Any, **feeds: Any) -> tuple[Any, Any]:
         """As for any module. In a model with segments, gradients follow the branches and turns that this call took."""
         given = self._checked(arguments, feeds)
-        if self._pdlib_segments is None:
+        if self._pdlib_segments is None and not self._contents.is_surely_cut:
             with suppress(Boundary):
                 positional, named = _split(given, len(arguments))
                 results, backward = super().vjp(*positional, **named)

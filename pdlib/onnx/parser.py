@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from onnx import AttributeProto, helper
 
 from pdlib.desc.dtypes import Array
 from pdlib.errors import ArgumentError, UnimplementedError
-from pdlib.onnx.file import numpy_type, read_sparse, read_tensor
+from pdlib.onnx.file import ModelFile, numpy_type, read_sparse, read_tensor
 from pdlib.onnx.graph import Graph, OnnxNode, TensorType, printable
 
 OLDEST_OPSET = 7
@@ -36,11 +35,12 @@ class _Scope(NamedTuple):
 class Parser:
     """`graph` is the model's. `arrays` has its initializers, whose names are in `initializers`, and its constants."""
 
-    def __init__(self, model: onnx.ModelProto, folder: Path | None) -> None:
+    def __init__(self, file: ModelFile) -> None:
+        model, self._folder, self._raw_data = file
         self.arrays: dict[str, Array] = {}
         self.initializers: set[str] = set()
         self.nodes: list[OnnxNode] = []  # of every graph
-        self._folder, self._taken = folder, {""}
+        self._taken = {""}
         self._functions = {(at.domain, at.name, at.overload): at for at in model.functions}
         self._node_counts: dict[tuple[str, str, str], int] = {}
         if self._count(model.graph.node, 0) > MAX_NODES:
@@ -72,7 +72,11 @@ class Parser:
         scope = outer._replace(names=outer.names.new_child())
         own = scope.names.maps[0]
         inputs = tuple(self._declare(own, info.name) for info in graph.input)
-        arrays = {tensor.name: read_tensor(tensor, self._folder) for tensor in graph.initializer}
+        raw_data = {} if scope.depth else self._raw_data
+        arrays = {
+            tensor.name: read_tensor(tensor, self._folder, raw_data.get(position))
+            for position, tensor in enumerate(graph.initializer)
+        }
         arrays |= {sparse.values.name: read_sparse(sparse, self._folder) for sparse in graph.sparse_initializer}
         for name, array in arrays.items():
             unique = own.get(name) or self._declare(own, name)

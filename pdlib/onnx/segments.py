@@ -107,6 +107,17 @@ class Segments:
             return self.numbered[-1]
 
 
+def is_surely_cut(graph: Graph, inputs: Iterable[str]) -> bool:
+    """Whether a node that no plan can hold depends on the values of `inputs`, and not just on their sizes."""
+    data = set(inputs)
+    for node in graph.nodes:
+        if node.name not in ("Shape", "Size") and not data.isdisjoint(node.inputs):
+            if node.name in IN_NUMPY:
+                return True
+            data.update(filter(None, node.outputs))
+    return False
+
+
 def result_tensors(results: Mapping[ResultKey, Array]) -> dict[str, Tensor]:
     """What a segment's plan gave, by name and in the declared types."""
     return {
