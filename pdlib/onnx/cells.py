@@ -86,7 +86,6 @@ def step_by_step(operator: str, attributes: Mapping[str, Any], inputs: Sequence[
     x, activations, outputs, lasts = time_first(x), _activations(operator, attributes), [], []
     if isinstance(lengths, np.ndarray):  # a plan checks its own
         WithinRange("sequence_lens", 0, len(x)).reference(src=lengths, dst=np.empty_like(lengths))
-    zeros = np.zeros_like(x[0] @ weights[0, : recurrent.shape[2]].T)
     for side, is_reversed in enumerate(SIDES[one_of("direction", attributes.get("direction", "forward"), SIDES)]):
         biases = [0] * 2 * gates if bias is None else np.split(bias[side], 2 * gates)
         cell = _Cell(
@@ -97,6 +96,7 @@ def step_by_step(operator: str, attributes: Mapping[str, Any], inputs: Sequence[
             None if peepholes is None else np.split(peepholes[side], 3),
         )
         shares = [x @ part.T + own for part, own in zip(np.split(weights[side], gates), biases[:gates], strict=True)]
+        zeros = np.zeros_like(shares[0].sum(0))
         states = [zeros if given is None else time_first(given)[side] for given in initial[: 1 + (operator == "LSTM")]]
         y, states = _one_side(partial(step, cell), shares, states, lengths, is_reversed)
         outputs.append(y)
@@ -116,7 +116,8 @@ def _one_side(
         following = step([share[time] for share in shares], *states)
         states = [before_the_end(time, new, old) for new, old in zip(following, states, strict=True)]
         outputs.append(before_the_end(time, following[0], 0))
-    return np.stack(outputs[::order]), [before_the_end(0, state, 0) for state in states]
+    y = np.stack(outputs[::order]) if outputs else shares[0]  # without a step, that is empty too
+    return y, [before_the_end(0, state, 0) for state in states]
 
 
 def activation_names(operator: str, given: Sequence[str]) -> list[str]:

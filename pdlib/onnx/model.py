@@ -90,8 +90,11 @@ class Model(Module):
             return super().__call__(*arguments, **feeds)
         given = self._checked(arguments, feeds)
         if self._pdlib_segments is None and not self._contents.is_surely_cut:
-            with suppress(Boundary):
-                return self._run_whole(given)
+            try:
+                required, optional = _split(given, len(self.inputs))
+                return self._in_declared_types(super().__call__(*required, **optional))
+            except Boundary:
+                pass
         call = SegmentedCall(self._segments(), self._real_values(given), self._run_plan)
         return _as_arrays(self._run_graph(call))
 
@@ -156,10 +159,6 @@ class Model(Module):
         if current.get() is None:
             return Tensor.of(getattr(self, key).state.array.astype(dtype, copy=False))
         return Tensor(dtype, stored=getattr(self, key))
-
-    def _run_whole(self, given: dict[str, Any]) -> Any:
-        required, optional = _split(given, len(self.inputs))
-        return self._in_declared_types(super().__call__(*required, **optional))
 
     def _in_declared_types(self, results: Any) -> Any:
         types = self._contents.graph.output_types

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from attrs import evolve
 from onnx import helper
 
@@ -19,7 +20,9 @@ def run_rightly(run: Run, node: OnnxNode, inputs: Sequence[Any]) -> list[Any]:
     if faulty := _faulty_parts(node, inputs):
         raise UnimplementedError(f"{node.name}: in {inputs[0].dtype}, it is not supported with {', '.join(faulty)}")
     if node.name in ("RNN", "GRU", "LSTM"):  # it ignores the lengths and most attributes
-        return step_by_step(node.name, node.attributes, inputs)[: len(node.outputs)]
+        wide = [at.astype(np.float32) if at is not None and at.itemsize == 2 else at for at in inputs]
+        results = step_by_step(node.name, node.attributes, wide)[: len(node.outputs)]
+        return [result.astype(inputs[0].dtype) for result in results]
     if node.name in ("Softmax", "LogSoftmax", "Hardmax") and node.opset < 13:  # all axes from `axis` on
         (x,), axis = inputs, node.attributes.get("axis", 1)
         rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))

@@ -69,6 +69,12 @@ def test_roi_align_has_each_opsets_pixel_centres(opset, wanted):
     assert model(np.broadcast_to(f32(0, 1, 2, 3), (1, 1, 4, 4))).item() == pytest.approx(wanted)
 
 
+@pytest.mark.parametrize(("name", "function"), [("Sinh", np.sinh), ("Cosh", np.cosh)])
+def test_hyperbolic_functions_over_their_whole_range(name, function):
+    x = f32(-np.inf, -89, -3, 0, 1e-8, 0.1, 89, np.inf)
+    assert_allclose(model_of(f"g (float[n] x) => (float[n] y) {{ y = {name}(x) }}")(x), function(x), rtol=1e-5)
+
+
 def test_declared_types_are_exact():
     text = """g (uint8[n] a, double[n] b, int16[n] c) => (uint8[n] x, double[n] y, int16[n] z, float16[n] h) {
         x = Add(a, a)  y = Add(b, b)  z = Mul(c, c)  h = Cast<to=10>(a) }"""

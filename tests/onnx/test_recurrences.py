@@ -78,3 +78,8 @@ def test_gradients(operator, attributes):
 def test_a_length_past_the_end_is_refused(attributes, type_name):
     with pytest.raises(pdlib.ArgumentError, match="sequence_lens: expected whole numbers from 0 to 2, got 3"):
         load(layer("RNN", attributes, type_name))(**feeds_of(2) | {"lengths": [1, 2, 3]})
+
+
+def test_no_steps_give_no_outputs():
+    y, last = load(layer("RNN", "clip=1.0"))(**feeds_of(0) | {"lengths": [0, 0, 0]})
+    assert (y.shape, last.shape, last.any()) == ((0, 2, 3, 4), (2, 3, 4), False)

@@ -76,6 +76,10 @@ def _erf(x: Term) -> Term:
     return call("normal_cdf", x * math.sqrt(2)) * 2 - 1
 
 
+def _sinh(x: Term) -> Term:
+    return (call("expm1", x) - call("expm1", -x)) * 0.5
+
+
 _SAME_NAMES = ("Add", "Sub", "Mul", "Neg", "Abs", "Sign", "Sqrt", "Exp", "Log", "Sin", "Cos", "Tanh", "Sigmoid")
 _FUNCTIONS = {
     **{name: name.lower() for name in (*_SAME_NAMES, "Floor", "Ceil", "Softplus", "Mish", "Log1p", "Expm1")},
@@ -92,8 +96,9 @@ _FORMULAS: dict[str, Callable[[Term], Term]] = {
     "Erf": _erf,
     "Reciprocal": lambda x: 1 / x,
     "Tan": lambda x: call("sin", x) / call("cos", x),
-    "Sinh": lambda x: (call("expm1", x) - call("expm1", -x)) * 0.5,
-    "Cosh": lambda x: (call("exp", x) + call("exp", -x)) * 0.5,
+    # From half the argument, since exp(x) overflows a little sooner than these do.
+    "Sinh": lambda x: _sinh(x * 0.5) * (call("exp", x * 0.5) + call("exp", x * -0.5)),
+    "Cosh": lambda x: _sinh(x * 0.5) * _sinh(x * 0.5) * 2 + 1,
     "Softsign": lambda x: x / (1 + call("abs", x)),
     "IsNaN": lambda x: call("ne", x, x),
 }
