@@ -265,7 +265,7 @@ def winograd(rng):
     return Case("Convolution", reference.convolution, inputs, options)
 
 
-def _redrawn(rng, draw, suits):
+def redrawn(rng, draw, suits):
     while not suits(case := draw(rng)):
         pass
     return case
@@ -276,7 +276,7 @@ def _has_one_or_two_spatial_axes(case):
 
 
 def ungrouped_convolution(rng):
-    return _redrawn(rng, convolution, lambda case: _has_one_or_two_spatial_axes(case) and case.options["groups"] == 1)
+    return redrawn(rng, convolution, lambda case: _has_one_or_two_spatial_axes(case) and case.options["groups"] == 1)
 
 
 def depthwise(rng):
@@ -286,7 +286,7 @@ def depthwise(rng):
             _has_one_or_two_spatial_axes(case) and 1 < channels == case.options["groups"] == case.inputs["weights"][0]
         )
 
-    return _redrawn(rng, convolution, suits)
+    return redrawn(rng, convolution, suits)
 
 
 def flat_inner_product(rng):

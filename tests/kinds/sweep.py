@@ -1,7 +1,8 @@
 """A random request of some kind for each seed. A long run: `python -m tests.kinds.sweep FIRST COUNT [SIZE [aimed]]`.
 
-SIZE is "large" for the layers of real networks, or "long" for sums of up to millions of awkward terms. A further word,
-"aimed", draws only requests that generated kernels take. The run ends with a count of pdlib's own kernels that it met.
+SIZE is "large" for the layers of real networks, "long" for sums of up to millions of awkward terms, or "planned" for
+dilated and overlapping convolutions in plans. A further word, "aimed", draws only requests that generated kernels take.
+The run ends with a count of pdlib's own kernels that it met.
 """
 
 from functools import partial
@@ -9,9 +10,10 @@ from functools import partial
 import numpy as np
 
 from tests.core import isolation
-from tests.kinds import cases, harness, long_sums
+from tests.kinds import cases, harness, long_sums, planned
 from tests.kinds.cases import pick
 
+OWN_DRAWS = {"long": long_sums, "planned": planned}
 INT8_KINDS = [cases.pooling, cases.binary, cases.resampling, cases.shuffle, cases.concat, cases.weighted_sum]
 
 
@@ -26,9 +28,9 @@ def check_aimed(rng, seed):
 
 
 def check_seed(seed, size="small", aim=None):
-    if size == "long":
+    if size in OWN_DRAWS:
         with isolation.seeded_threads(seed):
-            long_sums.check_seed(seed)
+            OWN_DRAWS[size].check_seed(seed)
         return
     rng = (cases.LargeSizes if size == "large" else np.random.Generator)(np.random.PCG64(seed))
     if aim:

@@ -7,7 +7,7 @@ import pytest
 
 from pdlib.desc.op import FORWARD
 from tests.core.isolation import THREAD_SETTINGS, supervise
-from tests.kinds import cases
+from tests.kinds import cases, planned
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the caps on memory and time need Linux")
 
@@ -43,6 +43,14 @@ def test_random_shapes_layouts_and_threads(module, count, words, kernels):
     assert outcome.completed == count
     wanted = {f"pdlib:{name} {prop_kind}" for name, prop_kinds in kernels.items() for prop_kind in prop_kinds}
     assert sorted(wanted - outcome.kernels.keys()) == []
+
+
+@needs_linux
+def test_dilated_and_overlapping_convolutions_in_plans():
+    outcome = supervise("tests.kinds.sweep", 0, 32, "planned")
+    assert not outcome.failures, "\n".join(outcome.failures)
+    wanted = {f"{adapter} before {ending}" for adapter in planned.ADAPTERS for ending in planned.ENDINGS}
+    assert wanted - outcome.kernels.keys() == {"phases before residual"}  # it takes no operands
 
 
 @pytest.mark.parametrize("draw", [*cases.KINDS, cases.reorder], ids=lambda draw: draw.__name__)
