@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -84,6 +84,8 @@ class Engine(Protocol):
 
 
 _default: list[Engine] = []
+# Each raises `LayoutError` for a blocked layout that its library cannot describe.
+block_checks: list[Callable[[MemoryDesc], object]] = []
 
 
 def set_default_engine(engine: Engine) -> None:

@@ -6,19 +6,17 @@ import math
 import os
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from attrs import field, frozen
 
 from pdlib.desc.checks import MAX_NBYTES, Shape, as_shape, axis_index, integer
 from pdlib.desc.dtypes import DTYPES, ITEMSIZES, Array, byte_count, type_name
+from pdlib.desc.engine import OpaqueLayout, block_checks
 from pdlib.desc.picture import draw
 from pdlib.desc.tags import ABSTRACT, Blocks, Tag, parse_tag
 from pdlib.errors import ArgumentError, LayoutError, ShapeError
-
-if TYPE_CHECKING:
-    from pdlib.desc.engine import OpaqueLayout
 
 
 @frozen(init=False, repr=False)
@@ -54,6 +52,7 @@ class MemoryDesc:
             if len(tag.order) != len(shape):
                 raise LayoutError(f"format: expected a tag of {len(shape)} axes for shape {shape}, got {format!r}")
             self._fill(shape, data_type, _dense_strides(shape, tag), tag.blocks, letters=tag.letters)
+            expect_known_blocks(self)
 
     def _fill(
         self,
@@ -157,8 +156,10 @@ class MemoryDesc:
 
     def matches(self, format: str) -> bool:
         """Whether the tag `format` places the elements as this descriptor does."""
-        text = str(format)
-        return (text == "any" or len(parse_tag(text).order) == self.ndim) and self == self.with_format(text)
+        if (text := str(format)) == "any":
+            return self.is_any
+        tag = parse_tag(text)
+        return len(tag.order) == self.ndim and self == self.with_format(tag)
 
     def with_format(self, format: str | Tag) -> MemoryDesc:
         """The same shape and type in another dense layout."""
@@ -225,6 +226,13 @@ class MemoryDesc:
 
     def __repr__(self) -> str:
         return f"MemoryDesc({self.shape}, {self.data_type!r}, {self.format!r})"
+
+
+def expect_known_blocks(md: MemoryDesc) -> None:
+    """Refuse a blocked layout that no kernel or reorder could take. Only such a layout loads the library."""
+    if md.blocks:
+        for check in block_checks:
+            check(md)
 
 
 def in_logical_order(array: Array, axes: str | None) -> Array:

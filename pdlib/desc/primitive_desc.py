@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NoReturn, Self, cast
 from pdlib.desc.attr import Attr
 from pdlib.desc.checks import Shape, one_of
 from pdlib.desc.engine import Choice, Memory, Primitive, default_engine
-from pdlib.desc.memory_desc import MemoryDesc
+from pdlib.desc.memory_desc import MemoryDesc, expect_known_blocks
 from pdlib.desc.op import Op, TensorLike
 from pdlib.desc.request import Request, backward_request, forward_request
 from pdlib.desc.table import Table
@@ -49,6 +49,8 @@ class PrimitiveDesc:
         self._resolve(forward_request(op, prop_kind, tensors, attr))
 
     def _resolve(self, request: Request) -> None:
+        for md in request.mds.values():  # a transposed layout, or one with another tensor's tag, is unchecked
+            expect_known_blocks(md)
         vars(self).update(request=request, choice=default_engine().choose(request))
         if self.choice.is_slow and (advice := self._better_formats()):
             message = f"{self.kind}: the pinned formats reach only the slow kernel {self.impl}. Use 'any', or {advice}."

@@ -226,8 +226,6 @@ def run_somehow(r, pd, inputs):
     try:
         return _run_somehow(r, pd, inputs)
     except REFUSALS as refusal:
-        if "a tag that this oneDNN knows" in str(refusal):  # the reorders around a kernel are made only now
-            raise
         raise AssertionError(f"{pd.impl} refused to run") from refusal
 
 

@@ -40,6 +40,16 @@ def places(md):
     return {content: offset for offset, content in enumerate(contents(md)) if isinstance(content, tuple)}
 
 
+def test_unknown_blocks_are_refused_where_they_are_written():
+    md = MemoryDesc((2, 6, 3, 3), "f32", "nChw8c")
+    for write in (lambda: MemoryDesc(md.shape, "f32", "nChw3c"), lambda: md.with_format("nChw3c")):
+        with pytest.raises(pdlib.LayoutError, match=r"knows, such as .*nChw8c.*, got nChw3c"):
+            write()
+    assert not md.matches("nChw3c")
+    with pytest.raises(pdlib.LayoutError, match="a tag that this oneDNN knows"):
+        pdlib.SoftmaxFwdPD(md.transposed((3, 2, 1, 0)))
+
+
 def test_every_tag_and_alias_in_the_headers_agrees_with_the_library():
     text = (header_directory() / "oneapi/dnnl/dnnl_types.h").read_text(encoding="utf-8")
     body = re.sub(r"//.*", "", text[text.index("dnnl_format_tag_undef = 0") : text.index("} dnnl_format_tag_t;")])
@@ -137,9 +147,11 @@ def labels(svg):
 
 
 def test_picture_shows_elements_padding_and_gaps(tmp_path):
-    blocked = MemoryDesc((2, 3), "f32", "aB4b")
+    blocked = MemoryDesc((2, 3, 1), "f32", "aBc4b")
     blocked.save_svg(tmp_path / "blocked.svg")
-    assert " ".join(labels((tmp_path / "blocked.svg").read_text())[2:]) == "+0 0,0 0,1 0,2 pad 1,0 1,1 1,2 pad"
+    assert (
+        " ".join(labels((tmp_path / "blocked.svg").read_text())[2:]) == "+0 0,0,0 0,1,0 0,2,0 pad 1,0,0 1,1,0 1,2,0 pad"
+    )
     assert " ".join(labels(MemoryDesc((2, 2), strides=(1, 3))._repr_html_())[2:]) == "+0 0,0 1,0 gap 0,1 1,1 gap"
 
 

@@ -96,7 +96,7 @@ def test_a_batch_first_array_is_named_with_both_shapes(rng):
         ("bias", "ldog", "ldgo"),
         ("weights_peephole", "gldo", "ldgo"),
         ("weights_layer", "ldgoi", r"ldigo \(dense or with padded rows\), or the layout that the library chooses.*"),
-        ("weights_iter", "ldgOi8o", "ldigo .*"),
+        ("weights_iter", "lDigo8d", "ldigo .*"),
         ("weights_projection", "ldoi", "ldio .*"),
         ("diff_src_layer", "ctn", "tnc or ntc"),
         ("diff_dst_iter", "ldcn", "ldnc"),

@@ -20,6 +20,8 @@ from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.tags import ABSTRACT, parse_tag
 from pdlib.errors import LayoutError, LibraryError
 
+_MOST_SUGGESTIONS = 4
+
 
 class LibraryLayout:
     """A layout that oneDNN chose and that no tag describes."""
@@ -73,9 +75,7 @@ def to_c(md: MemoryDesc) -> Handle:
     head = md.ndim, md.shape, getattr(c, f"dnnl_{md.data_type}")
     if md.is_plain:
         return Handle.create("memory_desc", "create_with_strides", *head, md.element_strides)
-    tag = c.dnnl_format_tag_any if md.is_any else _tag_number(md)
-    if tag is None:
-        raise LayoutError(f"format: expected a tag that this oneDNN knows, got {md.format} for shape {md.shape}")
+    tag = c.dnnl_format_tag_any if md.is_any else tag_number(md)
     return Handle.create("memory_desc", "create_with_tag", *head, tag)
 
 
@@ -108,12 +108,26 @@ def from_c(c_md: Any, asked: MemoryDesc) -> MemoryDesc:
     return MemoryDesc.from_layout(asked.shape, asked.data_type, opaque=LibraryLayout(c_md, f"packed {md.tag}"))
 
 
-def _tag_number(md: MemoryDesc) -> int | None:
+def tag_number(md: MemoryDesc) -> int:
+    """oneDNN's number for a blocked layout. It has no other way to describe one."""
     suffix = "".join(f"{size}{ABSTRACT[axis]}" for axis, size in md.blocks)
     # Size-1 axes leave the order open, so compare placements; the likeliest spelling goes first.
     likeliest = str(md.tag._replace(letters=ABSTRACT)) if md.blocks else ""
     candidates = sorted(_blocked_tags().get((md.ndim, suffix), []), key=lambda known: known[0] != likeliest)
-    return next((number for text, number in candidates if md.with_format(parse_tag(text)) == md), None)
+    for text, number in candidates:
+        if md.with_format(parse_tag(text)) == md:
+            return number
+    raise LayoutError(f"format: expected a tag that this oneDNN knows{_like(md)}, got {md.format} for shape {md.shape}")
+
+
+def _like(md: MemoryDesc) -> str:
+    """For an error message: some known tags that differ from the layout of `md` only in the sizes of their blocks."""
+    if not md.blocks:
+        return ""
+    outline = re.sub(r"\d+", "", str(md.tag._replace(letters=ABSTRACT)))
+    known = (text for tags in _blocked_tags().values() for text, _ in tags if re.sub(r"\d+", "", text) == outline)
+    similar = [str(tag._replace(letters=md.letters)) for tag in sorted(map(parse_tag, known))[:_MOST_SUGGESTIONS]]
+    return f", such as {' or '.join(similar)}" if similar else ""
 
 
 @cache
