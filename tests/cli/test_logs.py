@@ -67,6 +67,20 @@ def test_every_format_gives_the_same_problem(replay, line):
     assert problem["arguments"]["src"] == {"use": "input", "shape": [2, 8, 6, 6], "dtype": "f32", "format": "nhwc"}
 
 
+@pytest.mark.parametrize(
+    "isa",
+    [
+        "Intel AVX2",
+        "Intel AVX-512 with AVX512BW, AVX512VL, and AVX512DQ extensions",
+        "Intel AVX10.1 and Intel AMX with bfloat16, float16 and 8-bit integer support",
+    ],
+)
+def test_the_header_is_read_whole(replay, isa):
+    header = ["oneDNN v3.12.0 (commit 80afa71)", "cpu,runtime:OpenMP,nthr:24", f"cpu,isa:{isa}"]
+    log = replay(*(f"onednn_verbose,v1,info,{line}" for line in header), conv()).records["log"]
+    assert (log["version"], log["threads"], log["isa"]) == ("3.12.0", 24, isa)
+
+
 def test_a_log_may_be_pasted_or_piped(cli, monkeypatch):
     outcomes = [cli("explain --json", conv()), cli(f"explain --json {conv()}")]
     for words in ("explain --json -", "explain --json"):
@@ -186,6 +200,7 @@ def test_text_from_a_log_stays_text(replay):
         (b"ic1oc2\n", "", "needs its driver"),
         (conv().encode("utf-16"), "", "UTF-8"),
         (conv().encode(), "absent", "absent: expected a driver, a log"),
+        (b"ic1oc2\n", "cnv", "Drivers: ip conv"),
         (conv().encode(), "--dtype bf16", "--dtype"),
         (conv().encode(), "--dt=bf16", "--dt"),
     ],

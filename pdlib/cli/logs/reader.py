@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from attrs import define, field
 
+from pdlib.cli.drivers import DRIVERS
 from pdlib.errors import ArgumentError
 
 _MARKER = "onednn_verbose,"
@@ -20,7 +21,7 @@ _FIELDS = re.compile(
 )
 _HEADER = {
     "version": re.compile(r"info,oneDNN v([0-9.]+)"),
-    "isa": re.compile(r"info,cpu,isa:([\w.]+(?:,?\s[\w.]+)*)", re.ASCII),
+    "isa": re.compile(r"info,cpu,isa:([-\w./]+(?:,?\s[-\w./]+)*)", re.ASCII),
     "threads": re.compile(r"info,cpu,runtime:\w+,nthr:([0-9]{1,9})"),
 }
 
@@ -94,7 +95,8 @@ def _read_file(log: Log, name: str) -> None:
         with io.TextIOWrapper(sys.stdin.buffer if name == "-" else open(name, "rb"), "utf-8", "replace") as lines:
             log.read(lines, shown)
     except (OSError, ValueError) as error:
-        raise ArgumentError(f"{name}: expected a driver, a log or a line of one: {error}") from None
+        drivers = " ".join(DRIVERS)
+        raise ArgumentError(f"{name}: expected a driver, a log or a line of one: {error}. Drivers: {drivers}") from None
     if _size(log) == before:
         raise ArgumentError(
             f"{shown}: expected UTF-8 text with the executions that ONEDNN_VERBOSE=1 prints, "
