@@ -9,7 +9,7 @@ from pdlib.cli.geometry import window_axes
 from pdlib.cli.notation import Problem
 from pdlib.cli.options import Options, as_number
 from pdlib.cli.tensors import masked
-from pdlib.desc.checks import Shape, broadcast
+from pdlib.desc.checks import MAX_NDIM, Shape, broadcast, expect_ndim
 from pdlib.desc.kinds import pooling, reduction
 from pdlib.desc.kinds.rnn.declaration import ACTIVATIONS, DIRECTIONS, GATES
 from pdlib.desc.post_ops import BINARY_ALGORITHMS, ELTWISE_DEFAULTS
@@ -70,15 +70,14 @@ def _note_runtime_dims(options: Options, option: str) -> None:
 def _matmul(problem: Problem, options: Options, prop_kind: str) -> Call:
     _note_runtime_dims(options, "runtime_dims_masks")
     src, weights, *_ = problem.shapes
-    if len(src) != len(weights) or len(src) < 2:
-        hint = (
-            " (pdlib has no grouped matmul; to broadcast, write the axes of size 1)" if len(src) != len(weights) else ""
+    if len(src) != len(weights):
+        raise ShapeError(
+            f"weights: expected as many axes as src {src}, got {weights} "
+            "(pdlib has no grouped matmul; to broadcast, write the axes of size 1)"
         )
-        raise ShapeError(f"weights: expected as many axes as src {src}, and at least 2, got {weights}{hint}")
-    dst, mask = (
-        (*broadcast("weights", src[:-2], weights[:-2]), src[-2], weights[-1]),
-        options.number("bia_mask", int, 2),
-    )
+    expect_ndim("src", src, 2, MAX_NDIM)
+    dst = (*broadcast("weights", src[:-2], weights[:-2]), src[-2], weights[-1])
+    mask = options.number("bia_mask", int, 2)
     bias = masked("--bia_mask", dst, mask) if _has_bias(options, by_default=False) else None
     return Call(dict(zip(("src", "weights", "dst"), problem.shapes, strict=False)), {"bias": bias})
 
@@ -124,6 +123,8 @@ def _rnn(problem: Problem, options: Options, prop_kind: str) -> Call:
     activation = options.choice("activation", (*ACTIVATIONS, "undef"), "tanh", with_prefix("eltwise", ACTIVATIONS))
     if options.has("flags") and not options.choice("flags", ("", "o"), "") and prop_kind == "backward":
         options.notes.append("pdlib overwrites the gradients of the weights, where this problem adds to them")
+    if options.text("trivial-strides") and not options.flag("trivial-strides"):
+        options.notes.append("--trivial-strides: pdlib runs it on tensors without gaps")
 
     sizes, state = problem.sizes, problem.required("sic")
     channels, hidden = sizes.get("slc", state), sizes.get("dhc", state)

@@ -22,7 +22,6 @@ _NEUTRAL = {
     "cross-engine": ["none"],
     "engine": ["cpu"],
     "skip-nonlinear": ["false"],
-    "trivial-strides": ["true"],
 }
 
 _Number = TypeVar("_Number", int, float)

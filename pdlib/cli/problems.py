@@ -24,7 +24,8 @@ def report_problems(args: Namespace) -> int:
     for case, name in with_progress(script.cases(), script.count):
         record = {"problem": case.word.text, "name": name, "driver": case.driver, "options": case.options}
         facts = _report(case, args)
-        status |= "error" in facts
+        if "error" in facts:
+            status = 1
         if args.json:
             records.append(record | facts)
     if args.json:

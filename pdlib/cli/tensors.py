@@ -56,10 +56,8 @@ class Tensors:
             self._sources, self._weights = ["src", "weights"], []
         self._main = [*self._sources, *self._weights[:1], self._dst]
 
-        self._own_types = options.by_argument("dtype")
-        self._own_types = {
-            name: value for name, value in self._own_types.items() if value != "undef" or "iter" not in name
-        }
+        typed = options.by_argument("dtype")  # where "undef" leaves out an RNN's state
+        self._own_types = {name: value for name, value in typed.items() if value != "undef" or "iter" not in name}
         self._own_layouts = options.by_argument("tag") | options.by_argument("strides")
         self._types = self._read_types(prop_kind) | self._own_types
         layouts = self._read_layouts()

@@ -174,8 +174,8 @@ def tensor_names(op: Op, prop_kind: str, present: Collection[str]) -> list[str]:
     step = op.pass_for(prop_kind)
     every = *step.reads.split(), *step.writes.split()
     names = [name for name in every if not op.tensors[name].optional or name in present]
-    for name in set(present).difference(names):
-        raise ArgumentError(f"{name}: this {prop_kind} {op.kind} takes only {', '.join(names)}")
+    if unknown := [name for name in present if name not in names]:
+        raise ArgumentError(f"{unknown[0]}: this {prop_kind} {op.kind} takes only {', '.join(names)}")
     return names
 
 
@@ -198,7 +198,7 @@ def _checked_layouts(request: Request) -> Request:
     return request
 
 
-def _checked_attr(op: Op, attr: Attr | None, honoured: Any) -> Attr:
+def _checked_attr(op: Op, attr: Attr | None, honoured: Collection[str]) -> Attr:
     if attr is None:
         return NO_ATTR
     if not isinstance(attr, Attr):

@@ -92,6 +92,8 @@ def test_rows_at_run_time_share_packed_weights():
         primitive.execute(src=src, weights=weights[:, :5], bias=bias, skip=skip)
     with pytest.raises(pdlib.ArgumentError, match="bias, skip: missing"):
         primitive.execute(src=src, weights=weights)
+    with pytest.raises(pdlib.ArgumentError, match="bias: expected an array or a Memory, got float"):
+        primitive.execute(src=src, weights=weights, bias=1.0, skip=skip)
 
 
 def test_every_size_at_run_time():

@@ -150,6 +150,10 @@ def test_run_time_sizes_get_a_note():
     assert [len(job.notes) for job in jobs("--matmul --runtime_dims_masks=0:0,1:0 3x4:4x5")] == [0, 1]
 
 
+def test_an_rnn_with_gaps_gets_a_note():
+    assert [len(job.notes) for job in jobs("--rnn --trivial-strides=true,false sic8")] == [0, 1]
+
+
 def test_every_kind_of_onednn_has_a_driver():
     exported = (getattr(pdlib, name) for name in pdlib.__all__)
     classes = [item for item in exported if isinstance(item, type) and hasattr(item, "_op_type")]

@@ -35,11 +35,8 @@ def report_logs(args: Namespace) -> int:
     if args.json:
         left_out = {"unreadable": log.unreadable, "other_executions": log.other_executions}
         problems = [row.record() for row in rows]
-        print(
-            json.dumps(
-                {"log": logged | left_out, "here": here, "problems": problems, "summary": summary.record}, indent=2
-            )
-        )
+        record = {"log": logged | left_out, "here": here, "problems": problems, "summary": summary.record}
+        print(json.dumps(record, indent=2))
     else:
         for place, facts in (("log", logged), ("here", here)):
             show(f"{place:<4}  {'; '.join(f'{key} {facts[key]}' for key in here if key in facts) or 'no header'}")

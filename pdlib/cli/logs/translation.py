@@ -124,10 +124,12 @@ def _rnn_options(tensors: dict[str, _Tensor], notes: list[str]) -> dict[str, str
     source = tensors["src_layer"].data_type
     options = {} if source == "f32" else {"dtype": source}
     options |= {f"dtype={name}": "undef" for name in ("src_iter", "dst_iter") if name not in tensors}
-    present = {"no-bias": "bias" not in tensors, "with-peephole": "wei_peephole" in tensors}
-    options |= {
-        name: "true" for name, is_set in (present | {"with-projection": "wei_proj" in tensors}).items() if is_set
+    flags = {
+        "no-bias": "bias" not in tensors,
+        "with-peephole": "wei_peephole" in tensors,
+        "with-projection": "wei_proj" in tensors,
     }
+    options |= {name: "true" for name, is_set in flags.items() if is_set}
     tensors.pop("diff_wei_proj", None)  # oneDNN prints the weights in place of their gradient
     for name, tensor in tensors.items():
         if name.startswith("diff_dst") and tensor.data_type != source:

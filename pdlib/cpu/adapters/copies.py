@@ -1,6 +1,6 @@
 """The kinds that only move elements, of any type: concat, assemble, and reorders of the types that oneDNN lacks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import pairwise
 
@@ -54,14 +54,20 @@ def reorder_kernel(request: Request, op: Reorder) -> Kernel:
 def concat_kernel(request: Request, op: Concat) -> Kernel:
     """Each source that has elements is copied into its slice of dst."""
     recipe = Recipe(request, takes_strides=True)
+    for name, place in concat_slices(recipe, op):
+        copy(recipe, recipe[name], place)
+    return recipe.kernel()
+
+
+def concat_slices(recipe: Recipe, op: Concat) -> Iterator[tuple[str, Placed]]:
+    """The name of each source that has elements, with its slice of dst."""
     dst = recipe["dst"]
     starts = [0] * dst.md.ndim
     for name in op.sources:
-        src = recipe[name]
-        if src.md.size:
-            copy(recipe, src, dst.box(tuple(starts), src.md.shape))
-        starts[op.axis] += src.md.shape[op.axis]
-    return recipe.kernel()
+        md = recipe.mds[name]
+        if md.size:
+            yield name, dst.box(tuple(starts), md.shape)
+        starts[op.axis] += md.shape[op.axis]
 
 
 def assemble_kernel(request: Request, op: Assemble) -> Kernel:

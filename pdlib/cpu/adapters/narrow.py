@@ -8,6 +8,7 @@ from pdlib.cpu.recipe import Recipe
 from pdlib.cpu.runtime import nibbles
 from pdlib.cpu.runtime.program import Program
 from pdlib.desc.dtypes import INT4, INTEGER_RANGES, NARROW_TYPES, Array
+from pdlib.desc.kinds.reorder import resolved_ends
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
@@ -15,7 +16,7 @@ from pdlib.errors import UnimplementedError
 
 def narrow_copy(request: Request) -> Kernel:
     """s4, u4 or f8 in another layout, moved as u8. Any oneDNN can do that, in any layout."""
-    src, dst = (md.plain() if md.is_any else md for md in (request.mds["src"], request.mds["dst"]))
+    src, dst = resolved_ends(request.mds).values()
     is_copy = src.data_type == dst.data_type and not (request.attr.changes_values or src.opaque or dst.opaque)
     if not is_copy or src.data_type not in NARROW_TYPES:
         raise UnimplementedError("it covers only copies of s4, u4 and f8")

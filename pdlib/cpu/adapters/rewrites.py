@@ -13,17 +13,17 @@ from pdlib.desc import post_ops
 from pdlib.desc.attr import Attr, Masks
 from pdlib.desc.dtypes import FLOATS
 from pdlib.desc.kinds.matmul import Matmul
-from pdlib.desc.kinds.product import Product
+from pdlib.desc.kinds.reorder import resolved_ends
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.errors import UnimplementedError
 
 
 def through_f32(request: Request) -> Kernel:
-    """Other types by way of f32 copies, for every kind but the products, whose point is the narrow arithmetic."""
+    """Other types by way of f32 copies. Not for products, whose point is the narrow arithmetic."""
     narrow = [name for name, md in request.mds.items() if request.op.tensor(name) and md.data_type != "f32"]
-    if not narrow or isinstance(request.op, Product) or request.attr.has_sum:
-        raise UnimplementedError("it covers only narrow types outside products, with no Sum post-op")
+    if not narrow or request.attr.has_sum:
+        raise UnimplementedError("it covers only narrow types, with no Sum post-op")
     wide = choose(_widened(request))
     recipe, values = Recipe(request), {}
     for name, md in wide.mds.items():
@@ -47,7 +47,7 @@ def reorder_through_f32(request: Request) -> Kernel:
         # The same bits, called f32, are moved and never converted.
         src, dst = (
             recipe.argument(name, md)._replace(md=MemoryDesc.from_layout(md.shape, "f32", md.outer_strides, md.blocks))
-            for name, md in _ends(request).items()
+            for name, md in resolved_ends(request.mds).items()
         )
         recipe.copy(src, dst)
         return recipe.kernel()
@@ -55,17 +55,12 @@ def reorder_through_f32(request: Request) -> Kernel:
     return recipe.kernel()
 
 
-def _ends(request: Request) -> dict[str, MemoryDesc]:
-    """A reorder's src and dst, in C order where they are open."""
-    return {name: md.plain() if md.is_any else md for name, md in request.mds.items() if name in ("src", "dst")}
-
-
 def shift_then_move(request: Request) -> Kernel:
     """A reorder that applies its zero points within one layout, and changes the layout in a step of its own."""
     if not moves_and_shifts(request):
         raise UnimplementedError("it covers only zero points between two layouts")
     recipe = Recipe(request)
-    src, dst = (recipe.argument(name, md) for name, md in _ends(request).items())
+    src, dst = (recipe.argument(name, md) for name, md in resolved_ends(request.mds).items())
     tag = (src.md if src.md.is_plain else src.md.channels_last()).tag
     src, shifted = recipe.converted(src, src.md.with_format(tag)), recipe.temporary(dst.md.with_format(tag))
     shift = choose(request.with_mds({"src": src.md, "dst": shifted.md}))

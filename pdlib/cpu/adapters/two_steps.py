@@ -4,6 +4,7 @@ from typing import cast
 
 from attrs import evolve
 
+from pdlib.cpu.adapters.copies import concat_slices
 from pdlib.cpu.adapters.epilogues import dense_f32
 from pdlib.cpu.adapters.expressions import Terms, compute, compute_dst
 from pdlib.cpu.kernel import Kernel, choose
@@ -33,9 +34,8 @@ def depthwise_post_op(request: Request) -> Kernel:
 
     tensors = _depthwise_tensors(recipe, post_op)
     op = Convolution(post_op.window(between.md.shape[2:]), groups=between.md.shape[1])
-    given = {"src": between.md, "dst": mds["dst"].with_format("any")} | {
-        name: tensor.md for name, tensor in tensors.items()
-    }
+    given = {"src": between.md, "dst": mds["dst"].with_format("any")}
+    given |= {name: tensor.md for name, tensor in tensors.items()}
     tail = forward_request(op, "forward_inference", given, evolve(attr, post_ops=attr.post_ops[split + 1 :]))
     second = choose(tail.with_mds({"weights": tail.mds["weights"].with_format("any")}))
     tensors["weights"] = recipe.converted(tensors["weights"].view(*tail.mds["weights"].shape), second.mds["weights"])
@@ -67,14 +67,9 @@ def scaled_concat(request: Request) -> Kernel:
     """Each source, times its scale, into its slice of dst."""
     if not request.attr.scales:
         raise UnimplementedError("there are no scales")
-    op, recipe = cast(Concat, request.op), Recipe(request, takes_strides=True)
-    starts = [0] * recipe["dst"].md.ndim
-    for name in op.sources:
-        src = recipe[name]
-        if src.md.size:
-            place = recipe["dst"].box(tuple(starts), src.md.shape)
-            compute(recipe, _scaled, None, {"src": src} | _scale_of(recipe, name, src.md), {"dst": place})
-        starts[op.axis] += src.md.shape[op.axis]
+    recipe = Recipe(request, takes_strides=True)
+    for name, place in concat_slices(recipe, cast(Concat, request.op)):
+        compute(recipe, _scaled, None, {"src": recipe[name]} | _scale_of(recipe, name, place.md), {"dst": place})
     return recipe.kernel()
 
 

@@ -32,6 +32,11 @@ class Reorder(Op):
         return sorted({2**stop - 2**start for stop in ends for start in range(stop + 1)})
 
 
+def resolved_ends(mds: Descs) -> Descs:
+    """A reorder's src and dst, in C order where they are open."""
+    return {name: mds[name].plain() if mds[name].is_any else mds[name] for name in ("src", "dst")}
+
+
 class ReorderPD(PrimitiveDesc, op=Reorder):
     """`dst = src_scale * (src - src_zero_point) / dst_scale + dst_zero_point`, rounded and clamped to dst's type."""
 

@@ -44,8 +44,11 @@ class RuntimeMatmul:
         return self._for(arguments).bind(**arguments)
 
     def _for(self, arguments: Mapping[str, Any]) -> Primitive:
-        if not all(hasattr(arguments.get(name), "shape") for name in self._sized):
-            return self._described  # which says what is wrong
+        for name in self._sized:
+            if arguments.get(name) is None:
+                return self._described  # which lists all that is missing
+            if not hasattr(arguments[name], "shape"):
+                raise ArgumentError(f"{name}: expected an array or a Memory, got {type(arguments[name]).__name__}")
         return self._primitive(tuple(tuple(arguments[name].shape) for name in self._sized))
 
     def _create(self, shapes: tuple[Shape, ...]) -> Primitive:

@@ -6,6 +6,7 @@ from pdlib.cpu.onednn.faults.record import Fault, is_int8, tensor
 from pdlib.desc.kinds.convolution import Deconvolution
 from pdlib.desc.kinds.lrn import Lrn
 from pdlib.desc.kinds.pooling import Pooling
+from pdlib.desc.kinds.reorder import resolved_ends
 from pdlib.desc.request import Request
 
 
@@ -19,7 +20,7 @@ def moves_and_shifts(request: Request) -> bool:
     """Whether a reorder has a zero point and changes the layout too."""
     if request.kind != "reorder" or not request.attr.zero_points or request.attr.has_sum:
         return False
-    src, dst = (md.plain() if md.is_any else md for md in (request.mds["src"], request.mds["dst"]))
+    src, dst = resolved_ends(request.mds).values()
     is_one_layout = src.is_dense and dst.is_dense and src == src.with_format(dst.tag)
     return not (is_one_layout or src.opaque or dst.opaque)
 

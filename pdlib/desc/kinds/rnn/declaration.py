@@ -46,10 +46,11 @@ class Rnn(Op):
 
     @property
     def passes(self) -> Mapping[str, Pass]:
-        lstm_only = ("src_iter_c", "weights_peephole", "weights_projection", "dst_iter_c")
-        absent = (*(() if self.cell == "lstm" else lstm_only), *(() if "augru" in self.cell else ["attention"]))
+        absent = [] if self.cell == "lstm" else ["src_iter_c", "weights_peephole", "weights_projection", "dst_iter_c"]
+        absent += [] if "augru" in self.cell else ["attention"]
         names = [name for name in self.tensors if name not in absent]
-        inputs, outputs = (" ".join(name for name in names if name.startswith("dst") == is_dst) for is_dst in (0, 1))
+        inputs = " ".join(name for name in names if not name.startswith("dst"))
+        outputs = " ".join(name for name in names if name.startswith("dst"))
         diff_inputs, diff_outputs = (" ".join(f"diff_{name}" for name in part.split()) for part in (inputs, outputs))
         head, tail = ("activation", "alpha beta") if self.cell == "vanilla_rnn" else ("", "")
         forward = f"prop_kind {head} direction {inputs} {outputs}"
