@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from attrs import evolve, field, fields, frozen, has
+from attrs import define, evolve, field, fields, frozen, has
 
 from pdlib.desc.array_ops.epilogue import Epilogue
 from pdlib.desc.attr import NO_ATTR, Attr
@@ -43,10 +43,11 @@ Leaf = Input | Constant | Extent
 class Value:
     """One output of a node. `is_fixed` marks a value that is made from constants alone."""
 
-    __slots__ = ("_era", "_shape", "data_type", "is_fixed", "node")
+    __slots__ = ("_era", "_shape", "data_type", "is_fixed", "ndim", "node")
 
     def __init__(self, node: Node, shape: Shape, data_type: str, is_fixed: bool) -> None:
         self.node, self._shape, self.data_type, self.is_fixed = node, shape, data_type, is_fixed
+        self.ndim = len(shape)
         self._era: object = None  # in which the shape was last settled
 
     @property
@@ -55,11 +56,6 @@ class Value:
         if self._era is not (era := Symbols.era):
             self._shape, self._era = settled(self._shape), era
         return self._shape
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self._shape)
 
     @property
     def type(self) -> Type:
@@ -72,11 +68,11 @@ class Value:
         return self.node.op.source if isinstance(self.node.op, Constant) else None
 
 
-@frozen(eq=False, repr=False)
+@define(eq=False, repr=False)
 class Node:
     """An op applied to values. A backward pass has the types of its `forward` pass's tensors.
 
-    `notes` are the reasons that passes give for what they did to it.
+    It never changes. `notes` are the reasons that passes give for what they did to it.
     """
 
     op: Op | Leaf
@@ -90,21 +86,23 @@ class Node:
     notes: tuple[str, ...] = ()
     precision: str = "f32"  # that was asked for where it was traced
     outputs: Mapping[str, Value] = field(init=False)
+    output: Value = field(init=False)  # the first
 
-    @outputs.default
-    def _make_outputs(self) -> Mapping[str, Value]:
-        given = self.inputs.values()
-        is_fixed = all(value.is_fixed for value in given) if given else isinstance(self.op, Constant)
-        return {name: Value(self, shape, data_type, is_fixed) for name, (shape, data_type) in self.types.items()}
-
-    @property
-    def output(self) -> Value:
-        """The first output."""
-        return next(iter(self.outputs.values()))
+    def __attrs_post_init__(self) -> None:
+        is_fixed = bool(self.inputs) or type(self.op) is Constant
+        for value in self.inputs.values():
+            is_fixed &= value.is_fixed
+        self.outputs = {name: Value(self, *self.types[name], is_fixed) for name in self.types}
+        self.output, *_ = self.outputs.values()
 
     def but(self, note: str = "", **changes: Any) -> Node:
         """A node like this one, with outputs of its own."""
         return evolve(self, notes=(*self.notes, note) if note else self.notes, **changes)
+
+    def on(self, inputs: Mapping[str, Value]) -> Node:
+        """`but(inputs=inputs)`, spelled out because each pass does this to most nodes."""
+        settings = self.label, self.prop_kind, self.attr, self.epilogue, self.forward, self.notes, self.precision
+        return Node(self.op, inputs, self.types, *settings)
 
 
 def size_fields(op: Any) -> tuple[str, ...]:
@@ -126,12 +124,15 @@ def with_sizes(op: Any, function: Any) -> Any:
 def ordered(roots: Iterable[Value], done: Container[Node] = ()) -> list[Node]:
     """The nodes that `roots` need, beyond those `done`, each after its inputs, root by root."""
     order: dict[Node, None] = {}
-    stack = [(root.node, False) for root in reversed(list(roots))]
-    while stack:
-        node, is_ready = stack.pop()
-        if is_ready:
-            order[node] = None
-        elif node not in order and node not in done:
-            stack.append((node, True))
-            stack.extend((value.node, False) for value in reversed(list(node.inputs.values())))
+    path: list[tuple[Node | None, Iterator[Value]]] = [(None, iter(roots))]  # each with the inputs left to visit
+    while path:
+        node, inputs = path[-1]
+        for value in inputs:
+            if value.node not in order and value.node not in done:
+                path.append((value.node, iter(value.node.inputs.values())))
+                break
+        else:
+            del path[-1]
+            if node:
+                order[node] = None
     return list(order)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, ClassVar
 
 from pdlib.graph.polynomials import Polynomial, difference, exact_quotient, product, summed, value_of
@@ -25,23 +26,24 @@ class Symbols:
         self.hints = list(hints)
         self._sizes: dict[Polynomial, Any] = {}
         self._replacements: dict[int, Polynomial] = {}
-        self._settled: dict[Polynomial, Polynomial] = {}
         self.may_replace = True
         self._count = len(hints)
         self._quotients: dict[tuple[Polynomial, Polynomial], int] = {}
         self._guards: dict[tuple[Polynomial, str], None] = {}  # each compares a polynomial with 0
+        # Layer after layer asks the same of the same few sizes. The answers hold until a symbol is replaced.
+        self.settled_size, self.applied = cache(self._settled_size), cache(self._applied)
 
     def symbol(self, variable: int) -> int:
         """The size that a variable stands for."""
         return self.size((((variable,), 1),))
 
     def size(self, polynomial: Polynomial) -> int:
-        """An int, or a `Symbolic` that acts as one."""
+        """An int, or the one `Symbolic` of this polynomial, which acts as an int."""
         size: Any = self._sizes.get(polynomial)
         if size is None:
             is_number = not polynomial or not polynomial[0][0]
             size = value_of(polynomial, self.hints) if is_number else Symbolic(polynomial, self)
-            self._sizes[polynomial] = size
+            size = self._sizes.setdefault(polynomial, size)
         return size  # type: ignore[no-any-return]
 
     def variables(self, sizes: Sequence[int]) -> list[int] | None:
@@ -52,17 +54,20 @@ class Symbols:
         holds = all(_RELATIONS[relation](value_of(polynomial, values), 0) for polynomial, relation in self._guards)
         return values if holds else None
 
-    def settled(self, polynomial: Polynomial) -> Polynomial:
-        """`polynomial` without the symbols that have been replaced."""
-        if (known := self._settled.get(polynomial)) is not None:
-            return known
+    def _applied(self, rule: _Rule, first: Any, second: Any) -> Any:
+        return rule(self, polynomial_of(settled(first)), polynomial_of(settled(second)))
+
+    def _settled_size(self, size: Symbolic) -> int:
         terms: list[Any] = []
-        for monomial, factor in polynomial:
+        for monomial, factor in size.polynomial:
             term: Polynomial = (((), factor),)
             for variable in monomial:
                 term = product(term, self._settled_variable(variable))
             terms += term
-        return self._settled.setdefault(polynomial, summed(terms))
+        return self.size(summed(terms))
+
+    def _settled(self, polynomial: Polynomial) -> Polynomial:
+        return polynomial_of(settled(self.size(polynomial)))
 
     def _operands(self, variable: int) -> tuple[Polynomial, ...]:
         return list(self._quotients)[variable - self._count] if variable >= self._count else ()
@@ -74,9 +79,9 @@ class Symbols:
 
     def _settled_variable(self, variable: int) -> Polynomial:
         if variable in self._replacements:
-            return self.settled(self._replacements[variable])
+            return self._settled(self._replacements[variable])
         operands = self._operands(variable)
-        return self.quotient(*map(self.settled, operands)) if operands else (((variable,), 1),)
+        return self.quotient(*map(self._settled, operands)) if operands else (((variable,), 1),)
 
     def quotient(self, dividend: Polynomial, divisor: Polynomial) -> Polynomial:
         """`dividend // divisor`, which is not 0."""
@@ -127,7 +132,8 @@ class Symbols:
             }
             if monomial[0] not in others and (solution := exact_quotient(rest, (((), factor),))) is not None:
                 self._replacements[monomial[0]] = solution
-                self._settled.clear()
+                self.settled_size.cache_clear()
+                self.applied.cache_clear()
                 Symbols.era = object()
                 return
 
@@ -146,12 +152,14 @@ class Symbols:
         return "+".join(terms).replace("+-", "-") or "0"
 
 
-def _operator(rule: Callable[[Symbols, Polynomial, Polynomial], Any], is_reflected: bool = False) -> Any:
+_Rule = Callable[[Symbols, Polynomial, Polynomial], Any]
+
+
+def _operator(rule: _Rule, is_reflected: bool = False) -> Any:
     def apply(self: Symbolic, other: Any) -> Any:
         if type(other) not in (Symbolic, int, bool):
             return NotImplemented
-        first, second = self.symbols.settled(self.polynomial), self.symbols.settled(polynomial_of(other))
-        return rule(self.symbols, second, first) if is_reflected else rule(self.symbols, first, second)
+        return self.symbols.applied(rule, other, self) if is_reflected else self.symbols.applied(rule, self, other)
 
     return apply
 
@@ -178,6 +186,10 @@ def _remainder(symbols: Symbols, first: Polynomial, second: Polynomial) -> int:
     return symbols.size(difference(first, product(second, polynomial_of(_divide(symbols, first, second)))))
 
 
+def _is_equal(symbols: Symbols, first: Polynomial, second: Polynomial) -> bool:
+    return symbols.is_zero(difference(first, second))
+
+
 def _is_at_least(symbols: Symbols, first: Polynomial, second: Polynomial) -> bool:
     return symbols.is_at_least_zero(difference(first, second))
 
@@ -201,10 +213,8 @@ class Symbolic:
     __mod__, __rmod__ = _operator(_remainder), _operator(_remainder, True)
     __ge__, __le__ = _operator(_is_at_least), _operator(_is_at_least, True)
     __lt__, __gt__ = _operator(_is_less), _operator(_is_less, True)
-    __eq__ = _operator(lambda symbols, first, second: symbols.is_zero(difference(first, second)))
-
-    def __hash__(self) -> int:
-        return hash(self.polynomial)
+    __eq__ = _operator(_is_equal)
+    __hash__ = object.__hash__
 
     def __neg__(self) -> Any:
         return 0 - self
@@ -215,7 +225,7 @@ class Symbolic:
     def __index__(self) -> int:
         """The hint, to which the graph is then bound."""
         value = hint(self)
-        self.symbols.is_zero(difference(self.symbols.settled(self.polynomial), polynomial_of(value)))
+        self.symbols.applied(_is_equal, self, value)
         return value
 
     def __repr__(self) -> str:
@@ -241,7 +251,9 @@ def map_sizes(function: Callable[[Symbolic], Any], sizes: Any) -> Any:
 
 def settled(sizes: Any) -> Any:
     """Sizes without the symbols that have been replaced."""
-    return map_sizes(lambda size: size.symbols.size(size.symbols.settled(size.polynomial)), sizes)
+    if type(sizes) is tuple:
+        return tuple([item if type(item) is int else settled(item) for item in sizes])
+    return sizes.symbols.settled_size(sizes) if type(sizes) is Symbolic else sizes
 
 
 def is_settled(sizes: Any) -> bool:
@@ -255,8 +267,9 @@ def same(first: Any, second: Any) -> bool:
         return True
     if type(first) is tuple and type(second) is tuple:
         return len(first) == len(second) and all(map(same, first, second))
-    first, second = (map_sizes(lambda size: size.polynomial, settled(sizes)) for sizes in (first, second))
-    return bool(first == second)
+    if type(first) is Symbolic or type(second) is Symbolic:
+        first, second = settled(first), settled(second)
+    return first is second if type(first) is Symbolic or type(second) is Symbolic else bool(first == second)
 
 
 def is_fixed(shape: Sequence[Any]) -> bool:

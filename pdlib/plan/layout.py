@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import Any
 
 from attrs import frozen
@@ -38,20 +39,21 @@ class Layout:
     strides: Shape
     order: Order
 
-    @classmethod
-    def dense(cls, shape: Shape, data_type: str, order: Order | None = None) -> Layout:
+    @staticmethod
+    @lru_cache(maxsize=1024)  # a network has few, and each then works out its properties once
+    def dense(shape: Shape, data_type: str, order: Order | None = None) -> Layout:
         """Without gaps, in C order unless another is given."""
         order, strides, step = order or c_order(len(shape)), [1] * len(shape), 1
         for axis in reversed(order):
             strides[axis], step = step, step * shape[axis]
-        return cls(shape, data_type, tuple(strides), order)
+        return Layout(shape, data_type, tuple(strides), order)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         """The bytes of its elements."""
         return math.prod(self.shape) * ITEMSIZES[self.data_type]
 
-    @property
+    @cached_property
     def long_axes(self) -> list[int]:
         """The axes that may have several elements."""
         return [axis for axis, size in enumerate(self.shape) if not same(size, 1)]
@@ -59,7 +61,7 @@ class Layout:
     def is_dense_in(self, order: Order) -> bool:
         """Whether it places every element as the dense layout of that order does."""
         wanted = Layout.dense(self.shape, self.data_type, order).strides
-        return all(same(self.strides[axis], wanted[axis]) for axis in self.long_axes)
+        return self.strides is wanted or all(same(self.strides[axis], wanted[axis]) for axis in self.long_axes)
 
     def transposed(self, axes: Shape) -> Layout:
         """See `np.transpose`."""
@@ -79,9 +81,9 @@ class Layout:
         for old, new in _matching_runs(self.shape, shape):
             if not all(same(self.strides[a], self.strides[b] * self.shape[b]) for a, b in itertools.pairwise(old)):
                 return None
-            step = self.strides[old[-1]] if old else 1
+            step = self.strides[old[-1]]
             for axis in reversed(new):
-                strides[axis], ranks[axis], step = step, self.order.index(old[0]) if old else -1, step * shape[axis]
+                strides[axis], ranks[axis], step = step, self.order.index(old[0]), step * shape[axis]
         # An axis of one element goes with the axis before it.
         for axis in range(1, len(shape)):
             ranks[axis] = ranks[axis - 1] if ranks[axis] < 0 else ranks[axis]
@@ -102,8 +104,9 @@ def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     new_totals = itertools.accumulate((new[axis] for axis in new_axes[:-1]), operator.mul)
     cuts = [(0, 0)]
     for new_cut, total in enumerate(new_totals, 1):
-        cuts += [(cut, new_cut) for cut, other in enumerate(old_totals, 1) if cut > cuts[-1][0] and same(other, total)][
-            :1
-        ]
+        for old_cut, other in enumerate(old_totals, 1):
+            if old_cut > cuts[-1][0] and same(other, total):
+                cuts.append((old_cut, new_cut))
+                break
     cuts.append((len(old_axes), len(new_axes)))
     return [(old_axes[a:b], new_axes[c:d]) for (a, c), (b, d) in itertools.pairwise(cuts)]

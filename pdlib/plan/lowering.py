@@ -83,7 +83,7 @@ class Lowering:
         """Make `value` end up in an array of the call, written there directly if possible."""
         order = c_order(value.ndim)
         placed = self._in_order(value, order, "the result")
-        is_whole = isinstance(placed.storage.nbytes, Task) or same(placed.storage.nbytes, placed.layout.nbytes)
+        is_whole = same(placed.storage.nbytes, placed.layout.nbytes)
         if placed.storage.base != ARENA or not is_whole or not same(placed.offset, 0):
             placed = self.copy(placed, order, "the result needs memory of its own")
         placed.storage.base = position
@@ -92,14 +92,14 @@ class Lowering:
     def add(self, nodes: Iterable[Node]) -> None:
         """Lower `nodes`, whose inputs have been lowered or received."""
         for node in nodes:
-            op, layout = node.op, Layout.dense(*node.output.type)
+            op, result = node.op, node.output
             if isinstance(op, Constant):
-                self.copies[node.output] = [_fresh(layout, Held(op.source))]
+                self.copies[result] = [_fresh(Layout.dense(*result.type), Held(op.source))]
             elif isinstance(op, Extent):
-                self.copies[node.output] = [_fresh(layout, SIZES)._replace(offset=8 * len(self.extents))]
+                self.copies[result] = [_fresh(Layout.dense(*result.type), SIZES)._replace(offset=8 * len(self.extents))]
                 self.extents.append(op.size)
             elif isinstance(op, View):
-                self.copies[node.output] = [self._view(op, node.inputs["src"], node.output)]
+                self.copies[result] = [self._view(op, node.inputs["src"], result)]
             elif isinstance(op, Op):
                 self._add_call(node, op)
 

@@ -46,8 +46,8 @@ def input_order(node: Node, name: str, layout: Layout) -> Order | None:
     is_read_by_a_reorder = role(op, name) == "weights" and not (op.kind == "rnn" and node.forward)
     if is_dense and (is_factor or is_batch_first or is_read_by_a_reorder):
         return layout.order
-    if op.kind == "attention" and name != "mask" and not same(layout.strides[-1], 1):
-        return c_order(ndim)
+    if op.kind == "attention" and not same(layout.strides[-1], 1) and not same(layout.shape[-1], 1):
+        return c_order(ndim)  # its kernel reads rows without gaps
     return required_order(node, name, ndim) or (layout.order if op.kind == "reorder" else None)
 
 
@@ -74,4 +74,6 @@ def wanted_orders(nodes: Sequence[Node], results: Sequence[Value]) -> dict[Value
         elif isinstance(node.op, Op):
             orders = {value: required_order(node, name, value.ndim) for name, value in node.inputs.items()}
             wanted |= {value: order for value, order in orders.items() if order}
+            if node.op.kind == "attention" and "mask" in node.inputs:
+                wanted[node.inputs["mask"]] = c_order(4)  # a bias looked up by position comes with its heads innermost
     return wanted

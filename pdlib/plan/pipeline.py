@@ -22,14 +22,14 @@ from pdlib.graph.trace import active
 
 def simplified(roots: Sequence[Value], changing: Container[Stored] = ()) -> list[Value]:
     """The graph without idle, repeated or constant work. What is `changing` at every step counts as no constant."""
-    roots = rewrite(rewrite(roots, settle_sizes), merge_views, drop_copies)
-    return rewrite(rewrite(roots, fold_constants(changing)), common_subexpressions())
+    roots = rewrite(roots, settle_sizes, merge_views, drop_copies)  # first, or views that cancel would be folded
+    return rewrite(roots, fold_constants(changing), common_subexpressions())
 
 
 def _fused(roots: Sequence[Value], forward_count: int = 0) -> list[Value]:
     roots = fuse_expressions(rewrite(roots, add_as_bias, fold_batch_norm), forward_count)
     # A user's implementation takes no epilogue, and would be passed over.
-    return rewrite(rewrite(roots, fuse_epilogues(registered_kinds())), merge_views)
+    return rewrite(roots, fuse_epilogues(registered_kinds()), merge_views)
 
 
 def with_folded_weights(outputs: Sequence[Value]) -> list[Value]:

@@ -70,10 +70,13 @@ def _in_shape(value: Value, shape: Shape) -> Value:
 
 
 def add(op: ArrayOp, *inputs: Value | int, shape: Shape | None = None) -> Value:
-    """The first output of an array op. See `Apply`."""
+    """The first output of an array op. See `Apply`. A reshape takes the place of one before it."""
     names, ndim = list(op.tensors), max((value.ndim for value in inputs if isinstance(value, Value)), default=0)
     values = [value if isinstance(value, Value) else extent(value, ndim) for value in inputs]
-    if isinstance(op, Reshape) and same(op.shape, values[0].shape):
-        return values[0]
+    if isinstance(op, Reshape):
+        if isinstance(values[0].node.op, Reshape) and not same(op.shape, values[0].shape):
+            values[0] = values[0].node.inputs["src"]
+        if same(op.shape, values[0].shape):
+            return values[0]
     outputs = {} if shape is None else {names[len(values)]: shape}
     return next(iter(primitive(op, dict(zip(names, values, strict=False)), **outputs).values()))

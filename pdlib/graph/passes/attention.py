@@ -133,9 +133,7 @@ def _transposed(columns: Value) -> Value:
     """`columns` with its last axes swapped, from before a transpose that exporters make on merged leading axes."""
     node, shape = columns.node, (*columns.shape[:-2], *columns.shape[:-3:-1])
     if isinstance(node.op, Reshape) and same((src := node.inputs["src"]).shape[-2:], columns.shape[-2:]):
-        rows = _transposed(src)
-        rows = rows.node.inputs["src"] if isinstance(rows.node.op, Reshape) else rows
-        return ops.reshape(rows, shape)
+        return ops.reshape(_transposed(src), shape)
     if isinstance(node.op, Transpose):
         return ops.transpose(node.inputs["src"], (*node.op.axes[:-2], *node.op.axes[:-3:-1]))
     return ops.swap_axes(columns)

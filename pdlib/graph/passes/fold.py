@@ -41,6 +41,8 @@ class Folded:
 
 def folded(node: Node, changing: Container[Stored] = ()) -> Value | None:
     """The constant that `node` gives, unless it depends on the call or on an array that is `changing` at every step."""
+    if not node.output.is_fixed:
+        return None
     op, sources = node.op, [value.source for value in node.inputs.values() if value.source]
     if not sources or len(sources) < len(node.inputs) or not isinstance(op, ArrayOp | Concat) or "" not in op.passes:
         return None

@@ -25,12 +25,8 @@ def in_own_heads(operands: Sequence[Value], scores: Shape, result: Shape) -> tup
         query = operands[0]
         apart = query.node.inputs["src"].shape if isinstance(query.node.op, Reshape) else ()
         if len(apart) == 4 and same(apart[2:], query.shape[1:]):
-            return apart[:2], [_reshaped(operand, (*apart[:2], *operand.shape[1:])) for operand in operands]
+            return apart[:2], [ops.add(Reshape((*apart[:2], *operand.shape[1:])), operand) for operand in operands]
     return (leading, operands) if same(scores[:-2], leading) else None
-
-
-def _reshaped(value: Value, shape: Shape) -> Value:
-    return ops.add(Reshape(shape), value.node.inputs["src"] if isinstance(value.node.op, Reshape) else value)
 
 
 def ungrouped(key: Value, value: Value) -> tuple[Value, Value]:
@@ -52,4 +48,4 @@ def _before_repeat(heads: Value) -> Value | None:
     is_repeat = same(repeated.shape, (*outer, groups, count, *matrix)) and same(
         single.shape, (*outer, groups, 1, *matrix)
     )
-    return _reshaped(single, (*outer, groups, *matrix)) if is_repeat else None
+    return ops.add(Reshape((*outer, groups, *matrix)), single) if is_repeat else None

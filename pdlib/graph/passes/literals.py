@@ -22,7 +22,7 @@ def literal(value: Value) -> Array | None:
 
 
 def _number(value: Value) -> terms.Term | None:
-    is_scalar = value.data_type in ("f32", "s64", "bool") and same(math.prod(value.shape), 1)
+    is_scalar = value.is_fixed and value.data_type in ("f32", "s64", "bool") and same(math.prod(value.shape), 1)
     array = literal(value) if is_scalar else None
     return None if array is None else terms.number(array.item(), value.data_type)
 

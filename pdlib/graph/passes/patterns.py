@@ -32,8 +32,13 @@ def _of_value(pattern: Term, value: Value, bound: _Bound) -> Iterator[_Bound]:
     op = value.node.op
     if pattern.function == "source":
         yield from _with(pattern, value, bound)
-    elif isinstance(op, Expression) and len(op.results) == 1 and op.axes in ((), (value.ndim - 1,)):
+    elif type(op) is Expression and op.axes in ((), (value.ndim - 1,)) and _may_match(pattern, op.results):
         yield from _of_term(pattern, op.results[0], value.node, bound)
+
+
+def _may_match(pattern: Term, results: tuple[Term, ...]) -> bool:
+    """This refuses a mere broadcast too, behind which a pattern would bind values of other shapes."""
+    return len(results) == 1 and results[0].function == pattern.function
 
 
 def _of_term(pattern: Term, term: Term, node: Node, bound: _Bound) -> Iterator[_Bound]:

@@ -12,14 +12,15 @@ from pdlib.graph.sizes import is_settled, same, settled
 
 def settle_sizes(node: Node, uses: Uses) -> Replacement:
     """Take the symbols that the trace went on to replace out of an op's fields."""
-    if all(is_settled(getattr(node.op, name)) for name in size_fields(node.op)):
+    names = size_fields(node.op)
+    if not names or all(is_settled(getattr(node.op, name)) for name in names):
         return None
-    return node.but(op=with_sizes(node.op, settled)).outputs
+    return node.but(op=with_sizes(node.op, settled)).output
 
 
 def merge_views(node: Node, uses: Uses) -> Replacement:
     """Two reshapes or two transposes are one, or none. A detach has done its work once the gradients are there."""
-    if not isinstance(node.op, Detach | Reshape | Transpose):
+    if type(node.op) not in (Detach, Reshape, Transpose):
         return None
     src = node.inputs["src"]
     match node.op, src.node.op:
@@ -51,9 +52,9 @@ def common_subexpressions() -> Rule:
         # A backward pass may write to its workspace, which therefore serves one alone.
         if isinstance(node.op, Random) or "workspace" in node.outputs:
             return None
-        types = tuple(value.type for value in node.outputs.values())
+        types = [(name, value.shape, value.data_type) for name, value in node.outputs.items()]
         first = seen.setdefault(
-            (node.op, node.prop_kind, node.precision, node.attr, node.epilogue, *node.inputs.items(), types), node
+            (node.op, node.prop_kind, node.precision, node.attr, node.epilogue, *node.inputs.items(), *types), node
         )
         return None if first is node else first.outputs
 

@@ -16,6 +16,4 @@ from pdlib.graph.rewriter import rewrite
 
 def recognised(roots: Sequence[Value]) -> list[Value]:
     """The graph with each spelling as its op."""
-    return rewrite(
-        rewrite(roots, inline_numbers), find_activation, find_rotary, find_attention, reshape_before_integers
-    )
+    return rewrite(roots, inline_numbers, find_activation, find_rotary, find_attention, reshape_before_integers)
