@@ -71,11 +71,11 @@ class Module(Holder):
             is_usual = len(arrays) == 1 and form == single_array_signature(arrays[0].shape)
             key = (arrays[0].shape if is_usual else form), get_num_threads()
         entry = self._pdlib_plans.get(key)
-        if entry is None or (entry.check and not entry.check()):
-            form = form or single_array_signature(arrays[0].shape)
-            entry = self._pdlib_plans.find(key, form, arrays, inference_tracer(self))
-        entry.last_use = tick()
         try:
+            if entry is None or (entry.check and not entry.check()):
+                form = form or single_array_signature(arrays[0].shape)
+                entry = self._pdlib_plans.find(key, form, arrays, inference_tracer(self))
+            entry.last_use = tick()
             return entry.run(arrays)
         except Outdated:
             self._pdlib_plans.clear()

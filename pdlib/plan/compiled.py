@@ -14,10 +14,9 @@ from pdlib.errors import ArgumentError, DTypeError, LayoutError, ShapeError
 from pdlib.graph.passes.lossless import Outdated
 from pdlib.graph.printer import equations
 from pdlib.graph.trace import PRECISIONS, Trace
-from pdlib.plan.executable import Executable
 from pdlib.plan.report import Profile, Step, explanation, steps_of
 from pdlib.plan.schedule import Sizes
-from pdlib.plan.template import Template
+from pdlib.plan.template import Instance, Template
 from pdlib.plan.tuning import timing_tuner
 from pdlib.plan.weights import Arrays
 from pdlib.tracing.arrays import converted
@@ -31,53 +30,51 @@ class Plan:
     def __init__(self, function: Callable[..., Any], form: Hashable, trace: Trace, fuse: bool, tune: bool) -> None:
         self._form, self._recording, self._fuse, self._tune = form, record(function, form, trace), fuse, tune
         self._input_types = [(value.shape, DTYPES[value.data_type]) for value in self._recording.inputs]
-        self._plan()
+        self._instance: Instance | None = None
         self._current()
 
-    def _plan(self) -> None:
-        template = Template(self._recording, self._fuse)
-        with timing_tuner(len(template.schedule.tasks)) if self._tune else nullcontext() as tuner:
-            self._instance = template.instance(Sizes([]), tuner)
-
-    def _current(self) -> tuple[Executable, Arrays]:
+    def _current(self) -> tuple[Instance, Arrays]:
         """The program and its constants. It is planned again if the weights have changed too much for it."""
         while True:
-            executable = self._instance.executable
             try:
-                return executable, executable.constants.arrays()
+                instance = self._instance = self._instance or self._planned()
+                return instance, instance.constants.held or instance.constants.arrays()
             except Outdated:
-                self._plan()
+                self._instance = None
+
+    def _planned(self) -> Instance:
+        template = Template(self._recording, self._fuse)
+        with timing_tuner(len(template.schedule.tasks)) if self._tune else nullcontext() as tuner:
+            return template.instance(Sizes([]), tuner)
 
     @property
     def steps(self) -> tuple[Step, ...]:
         """The steps in the order they run, each with its `pd`."""
-        return steps_of(self._current()[0])
+        return steps_of(self._current()[0].executable)
 
     @property
     def graph(self) -> str:
         """The optimised graph, as equations."""
-        return equations(self._recording.inputs, self._instance.template.roots)
+        return equations(self._recording.inputs, self._current()[0].template.roots)
 
     def __call__(self, *arguments: Any, out: Any = None, **options: Any) -> Any:
         """Run on arrays of the example's shapes. The results are fresh arrays, or `out`, which mirrors them."""
-        arrays = self._arrays(arguments, options)
+        form, arrays = call_signature(arguments, options)
+        if form != self._form:
+            arrays = self._converted(form, arrays)
+        instance, constants = self._current()
         if out is None:
-            try:
-                return self._instance.run(arrays)
-            except Outdated:
-                self._plan()
-            return self(*arguments, **options)
-        outputs, targets = self._new_outputs(), dict(mirrored("out", self._recording.results, out))
+            return instance.run(arrays, constants)
+        outputs, targets = _new_outputs(instance), dict(mirrored("out", self._recording.results, out))
         for index, target in targets.items():
             _check_target(target, outputs[index], [other for at, other in targets.items() if at != index])
             if target.flags.carray and not any(np.may_share_memory(target, array) for array in arrays):
                 outputs[index] = target
-        executable, constants = self._current()
-        executable.run(arrays + outputs, constants)
+        instance.executable.run(arrays + outputs, constants)
         for index, target in targets.items():
             if outputs[index] is not target:
                 target[...], outputs[index] = outputs[index], target
-        return self._instance.template.build_result(outputs)
+        return instance.template.build_result(outputs)
 
     def explain(self) -> str:
         """A table of the steps: kernels, layouts, fusions and reorders, with reasons."""
@@ -85,11 +82,12 @@ class Plan:
 
     def profile(self, *arguments: Any, repeat: int = 20, **options: Any) -> Profile:
         """Time each step over `repeat` calls, on the arguments given or else on ones."""
-        arrays = (
-            self._arrays(arguments, options) if arguments or options else [np.ones(*at) for at in self._input_types]
-        )
-        arrays += self._new_outputs()
-        executable, constants = self._current()
+        if arguments or options:
+            arrays = self._converted(*call_signature(arguments, options))
+        else:
+            arrays = [np.ones(shape, dtype) for shape, dtype in self._input_types]
+        instance, constants = self._current()
+        executable, arrays = instance.executable, arrays + _new_outputs(instance)
         executable.run(arrays, constants)  # raises what bad arguments raise
         times = [
             executable.seconds(arrays, constants) for _ in range(integer("repeat", repeat, 1, error=ArgumentError))
@@ -97,15 +95,10 @@ class Plan:
         return Profile(steps_of(executable), np.median(times, axis=0).tolist())
 
     def _explanation(self) -> Table:
-        return explanation(self.steps, self._instance.executable.arena_nbytes)
+        executable = self._current()[0].executable
+        return explanation(steps_of(executable), executable.arena_nbytes)
 
-    def _new_outputs(self) -> list[Array]:
-        return [np.empty(shape, dtype) for shape, dtype in self._instance.output_types]
-
-    def _arrays(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> list[Array]:
-        form, arrays = call_signature(arguments, options)
-        if form == self._form:
-            return arrays
+    def _converted(self, form: Hashable, arrays: list[Array]) -> list[Array]:
         is_alike = without_sizes(form, keeps_types=False) == without_sizes(self._form, keeps_types=False)
         if not is_alike or [array.shape for array in arrays] != [shape for shape, _ in self._input_types]:
             raise ShapeError(f"arguments: this plan is compiled for {describe(self._form)}, got {describe(form)}")
@@ -143,6 +136,10 @@ def compile(
         is_snapshot=True, winograd=flag("winograd", winograd), precision=one_of("precision", precision, PRECISIONS)
     )
     return Plan(function, call_signature(example, options)[0], trace, flag("fuse", fuse), flag("tune", tune))
+
+
+def _new_outputs(instance: Instance) -> list[Array]:
+    return [np.empty(shape, dtype) for shape, dtype in instance.output_types]
 
 
 def _check_target(target: Any, result: Array, others: list[Any]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Hashable
-from contextlib import suppress
 from functools import cache
 from weakref import WeakValueDictionary
 
@@ -15,7 +14,6 @@ from pdlib.cpu.generated.interpreter import END, FIRST_PLACE, SCRATCH, STOP, ZER
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.errors import ShapeError
 from pdlib.graph.constants import Stored, leaves
-from pdlib.graph.passes.lossless import Outdated
 from pdlib.graph.polynomials import value_of
 from pdlib.graph.sizes import Symbolic
 from pdlib.plan.arena import Arena, shared_arena
@@ -31,13 +29,13 @@ class Sizes:
     """The values of a trace's symbolic sizes for one call."""
 
     def __init__(self, variables: list[int]) -> None:
-        self._variables, self._known = variables, dict[int, int]()
+        self._variables, self._known = variables, dict[Symbolic, int]()
 
     def __call__(self, size: int | Symbolic) -> int:
         if type(size) is not Symbolic:
             return size  # type: ignore[return-value]
-        if (found := self._known.get(id(size))) is None:
-            found = self._known[id(size)] = value_of(size.polynomial, self._variables)
+        if (found := self._known.get(size)) is None:
+            found = self._known[size] = value_of(size.polynomial, self._variables)
         return found
 
 
@@ -73,6 +71,7 @@ class Schedule:
         words: list[int] = []
         holes: dict[int, int] = {}
         tasks = {task: 1 + 2 * position for position, task in enumerate(self.tasks)}
+        first_offset = 1 + 2 * len(tasks)
         self._offsets: dict[tuple[Hashable, int, int], int] = {}
         self.entries = []
 
@@ -91,20 +90,16 @@ class Schedule:
             words.append(SCRATCH)
             add_hole(0)  # a routine's scratch follows the arena
             for name in call.task.names:
-                words.append(self._slots[call.places[name].storage.base])
-                add_hole(
-                    1 + 2 * len(tasks) + self._offsets.setdefault(self._where(call.places[name]), len(self._offsets))
-                )
+                placed = call.places[name]
+                words.append(self._slots[placed.storage.base])
+                add_hole(first_offset + self._offsets.setdefault(self._where(placed), len(self._offsets)))
         self._words = np.array([*words, *END], np.int64)
         self._holes, self._fillings = np.array(list(holes), np.intp), np.array(list(holes.values()), np.intp)
 
     def _where(self, placed: Location) -> tuple[Hashable, int, int]:
-        base = placed.storage.base
-        return (
-            (base, self._arenas[base].slot_of[placed.storage], placed.offset)
-            if base in (ARENA, TAPE)
-            else (None, 0, placed.offset)
-        )
+        if (base := placed.storage.base) in (ARENA, TAPE):
+            return base, self._arenas[base].slot_of[placed.storage], placed.offset
+        return None, 0, placed.offset
 
     def executable(self, sizes: Sizes, tuner: Tuner | None = None, other_nbytes: int = 0) -> Executable:
         """The table for one set of sizes. `other_nbytes` counts the arrays that a call allocates."""
@@ -142,9 +137,7 @@ class Schedule:
             constants = self._constants[key] = Constants(
                 [Packed.of(base.source, md) for base, md in zip(self.held, mds, strict=True)]
             )
-            # Packing may shrink the weights, so the peak is lower before LLVM loads. A call meets the error again.
-            with suppress(Outdated):
-                constants.arrays()
+            constants.arrays()  # packing may shrink the weights, so the peak is lower before LLVM loads
         return constants
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 from attrs import field, frozen
 
@@ -80,10 +79,10 @@ class Task:
 
     @cached_property
     def _sizes(self) -> list[Symbolic]:
-        found: dict[Any, Symbolic] = {}
+        found: dict[Symbolic, Symbolic] = {}
 
         def note(size: Symbolic) -> Symbolic:
-            return found.setdefault(size.polynomial, size)
+            return found.setdefault(size, size)
 
         with_sizes(self.op, note)
         map_sizes(note, tuple((layout.shape, layout.strides) for _, layout in self.layouts))

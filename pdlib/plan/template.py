@@ -21,6 +21,7 @@ from pdlib.plan.lowering import Lowering
 from pdlib.plan.orders import wanted_orders
 from pdlib.plan.schedule import Schedule, Sizes
 from pdlib.plan.task import Tuner
+from pdlib.plan.weights import Arrays
 from pdlib.tracing.recording import Recording
 from pdlib.tracing.tree import builder
 
@@ -75,10 +76,8 @@ class OutputTypes:
     def at(self, sizes: Sizes) -> tuple[list[ArrayType], int]:
         """The arguments of `np.empty` for each, and the bytes of them all."""
         distinct = [(map_sizes(sizes, shape), DTYPES[data_type]) for shape, data_type in self._distinct]
-        nbytes = [math.prod(shape and as_shape("result", shape)) * dtype.itemsize for shape, dtype in distinct]
-        return [distinct[position] for position in self._positions], sum(
-            nbytes[position] for position in self._positions
-        )
+        nbytes = [math.prod(as_shape("result", shape or (1,))) * dtype.itemsize for shape, dtype in distinct]
+        return [distinct[at] for at in self._positions], sum(nbytes[at] for at in self._positions)
 
 
 class Instance:
@@ -89,12 +88,12 @@ class Instance:
         self.output_types, output_nbytes = template.output_types.at(sizes)
         self.executable = template.schedule.executable(sizes, tuner, output_nbytes)
         self.nbytes = self.executable.nbytes
-        self._run, self._constants = self.executable.run, self.executable.constants
+        self._run, self.constants = self.executable.run, self.executable.constants
         self._only_result = self.output_types[0] if template.recording.results == 0 else None
 
-    def run(self, arrays: list[Array]) -> Any:
-        """Run on the arrays that `signature` collected from arguments of the right form. Nothing is checked."""
-        constants = self._constants.held or self._constants.arrays()
+    def run(self, arrays: list[Array], constants: Arrays | None = None) -> Any:
+        """Run on the arrays that `call_signature` collected from arguments of the right form. Nothing is checked."""
+        constants = constants or self.constants.held or self.constants.arrays()
         if self._only_result:  # the usual case, and the one where microseconds count
             shape, dtype = self._only_result
             arrays.append(result := _empty(shape, dtype))

@@ -15,10 +15,9 @@ from pdlib.cpu.memory import Memory
 from pdlib.cpu.runtime.heap import release_free_memory
 from pdlib.cpu.runtime.pages import pieces
 from pdlib.desc.array_ops.views import Transpose
-from pdlib.desc.checks import Shape
 from pdlib.desc.dtypes import Array
 from pdlib.desc.memory_desc import MemoryDesc
-from pdlib.graph.constants import Source, States, Stored, current_states, evaluate, leaves, replacing
+from pdlib.graph.constants import Derived, Source, States, Stored, current_states, evaluate, leaves, replacing
 from pdlib.graph.passes.fold import Folded, only_rearranges
 from pdlib.graph.passes.lossless import Halved
 from pdlib.plan.coded import Coded
@@ -76,36 +75,30 @@ class Packed(_Follower):
         values = evaluate(self.source, states)
         if self.md is None:
             data = np.asarray(values, order="C")
-            if _is_halved(self.source):
-                self._replace_plain(states, lambda: data)
-            self._replace_codes(states, values, lambda: data)
+            self._stand_in(states, data, is_reordered=False)
             return data
-        memory = Memory.from_array(np.asarray(values, self.md.dtype).reshape(self.md.shape))
-        if memory.md == self.md:
-            self._replace_codes(states, values, lambda: np.asarray(memory))
-            return memory._data
-        packed = Memory._for_output(self.md) if room is None else Memory._wrap(self.md, room)
-        memory._copy_to(packed)
-        if packed.nbytes >= _WORTH_FREEING:
-            self._replace_plain(states, lambda: np.asarray(packed))
-        self._replace_codes(states, values, lambda: np.asarray(packed))
+        plain = packed = Memory.from_array(np.asarray(values, self.md.dtype).reshape(self.md.shape))
+        if plain.md != self.md:
+            packed = Memory._for_output(self.md) if room is None else Memory._wrap(self.md, room)
+            plain._copy_to(packed)
+        self._stand_in(states, packed, is_reordered=packed is not plain)
         return packed._data
 
-    def _replace_plain(self, states: States, read: Callable[[], Array]) -> None:
-        if undo := _inverse(self.source, states):
-            states[self.stored[0]].keep_only(lambda: undo(read()))
-
-    def _replace_codes(self, states: States, values: Array, read: Callable[[], Array]) -> None:
-        if isinstance(self.source, Stored) or values.dtype not in (np.int8, np.uint8) or not self.stored:
-            return
-        state = states[self.stored[0]]
-        if isinstance(state, Coded) and values.size == math.prod(shape := state.shape):
-            undo = _inverse(self.source.sources[0], states) or (lambda codes: codes.reshape(shape))
-            state.share_codes(lambda: undo(read()))
+    def _stand_in(self, states: States, copy: Array | Memory, is_reordered: bool) -> None:
+        """Free what the stored array holds twice now: its int8 codes, or all its values."""
+        source, state = self.source, states[self.stored[0]]
+        shape = state.shape
+        is_codes = copy.dtype in (np.int8, np.uint8) and math.prod(copy.shape) == math.prod(shape)
+        is_worth_it = copy.nbytes >= _WORTH_FREEING and (is_reordered or _is_halved(source))
+        if is_codes and isinstance(state, Coded) and isinstance(source, Derived):
+            to_codes = _inverse(source.sources[0], states) or (lambda codes: codes.reshape(shape))
+            state.share_codes(lambda: to_codes(np.asarray(copy)))
+        elif is_worth_it and (to_values := _inverse(source, states)):
+            state.keep_only(lambda: to_values(np.asarray(copy)))
 
 
 def _is_halved(source: Source) -> bool:
-    return not isinstance(source, Stored) and isinstance(source.function, Halved)
+    return isinstance(source, Derived) and isinstance(source.function, Halved)
 
 
 def _inverse(source: Source, states: States) -> Callable[[Array], Array] | None:
@@ -119,7 +112,7 @@ def _inverse(source: Source, states: States) -> Callable[[Array], Array] | None:
         return None
     if not isinstance(function, Folded):
         return lambda values: further(values.astype(np.float32))
-    own: Shape = function.shape
+    own = function.shape
     axes = np.argsort(function.op.axes) if isinstance(function.op, Transpose) else None
     return further if axes is None else lambda values: further(values.reshape(own).transpose(axes))
 

@@ -97,3 +97,8 @@ def test_an_expression_becomes_the_epilogue():
 )
 def test_expressions_fuse(function, expected):
     assert right_sides(function, change=fuse_expressions) == expected
+
+
+def test_what_a_rule_answers_goes_on_to_the_later_rules():
+    found = right_sides(lambda x: x * np.exp(B) + x * np.exp(B), fold_constants(), simplify.common_subexpressions())
+    assert found == ["x0 * c0", "v0 + v0"]

@@ -157,6 +157,27 @@ def test_attention_is_found_and_keeps_its_nan_rows(rng, name):
     assert set(found) <= {"attention", "expression"}
 
 
+@pytest.mark.parametrize("shape", [(2, 4, 1, 6), (2, 4, 8, 1)])
+def test_a_scaled_key_keeps_its_broadcast(rng, shape):
+    q, _, v, _ = operands(rng)
+
+    def attend(q, k, v, scale):
+        return softmax(q @ np.broadcast_to(k * scale, (2, 4, 8, 6))) @ v
+
+    checked(attend, q, normal(rng, *shape), v, normal(rng, 1))
+
+
+@pytest.mark.parametrize(
+    "masked", [lambda s, mask, b: np.where(mask, s + b, -np.inf), lambda s, mask, b: np.where(mask, s, -np.inf) + b]
+)
+def test_a_mask_hides_only_the_biases_before_it(rng, masked):
+    q, k, v, mask = operands(rng)
+    mask[..., 2, 3], b = False, normal(rng, 6, 6)
+    b[2, 3] = np.nan
+    plan = checked(lambda q, k, v, mask, b: softmax(masked(scores(q, k), mask, b)) @ v, q, k, v, mask, b)
+    assert "attention" in kinds(plan)
+
+
 def test_grouped_heads_are_not_copied(rng):
     steps = pdlib.compile(with_grouped_heads, *operands(rng)).steps
     assert [step.pd.inputs["key"].shape[1] for step in steps if step.kind == "attention"] == [2]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 from attrs import frozen
@@ -43,16 +42,19 @@ def combined(maskings: Sequence[Masking], zeroes_closed_rows: bool) -> Value | N
     Attention differs from the spelling in two ways, which the mask makes up for, once for all layers that share it:
     it hides a NaN score under a bias of -inf, and gives zeros for a row with no open key.
     """
-    if not maskings:
-        return None
-    biases = [masking.mask for masking in maskings if masking.is_bias]
-    total = reduce(lambda first, second: ops.elementwise("add", first, second), biases) if biases else None
-    mask = ops.compute(_finite, total) if total else ops.filled((), 0.0)
-    is_open = ops.elementwise("ne", total, -math.inf) if total else ops.filled((), True, "bool")
-    for masking in maskings:
-        if not masking.is_bias:
+    bias: Value | None = None  # what the maskings make of scores of zero
+    is_kept: Value | None = None
+    for masking in reversed(maskings):
+        if masking.is_bias:
+            bias = ops.elementwise("add", bias, masking.mask) if bias else masking.mask
+        else:
             kept = masking.mask if masking.keeps else ops.elementwise("not", masking.mask)
-            mask, is_open = ops.select(kept, mask, -math.inf), ops.elementwise("and", is_open, kept)
+            bias = ops.select(kept, bias or 0.0, -math.inf)
+            is_kept = ops.elementwise("and", is_kept, kept) if is_kept else kept
+    if bias is None:
+        return None
+    mask, is_open = ops.compute(_finite, bias), ops.elementwise("ne", bias, -math.inf)
+    mask = ops.select(is_kept, mask, bias) if is_kept else mask
     has_keys = ops.elementwise("gt", ops.reduce("sum", ops.as_float(is_open), -1, keepdims=True), 0.0)
     # The lowest bias swallows every score, so that the keys weigh the same, as under a finite fill.
     otherwise = _LOWEST if maskings[0].fill > -math.inf else -math.inf if zeroes_closed_rows else math.nan

@@ -26,10 +26,8 @@ def merge_views(node: Node, uses: Uses) -> Replacement:
     match node.op, src.node.op:
         case Detach(), _:
             return src
-        case Reshape(), Reshape():
-            return ops.add(Reshape(node.output.shape), src.node.inputs["src"])
-        case Reshape(), _ if same(node.output.shape, src.shape):
-            return src
+        case Reshape(), before if isinstance(before, Reshape) or same(node.output.shape, src.shape):
+            return ops.add(Reshape(node.output.shape), src)
         case Transpose(second), Transpose(first):
             return ops.transpose(src.node.inputs["src"], [first[axis] for axis in second])
     return None
