@@ -1,4 +1,4 @@
-"""bf16 and int8 against the peers' default settings and ONNX Runtime's int8, with accuracy beside speed.
+"""bf16 and int8 against the peers' default settings and their own int8, with accuracy beside speed.
 
 Each contender's note is its relative RMS error against pdlib's f32, on inputs that were not samples. The networks have
 random weights, except for the cases whose names start with "trained".
@@ -33,6 +33,17 @@ from pdlib.desc.dtypes import Array
 _UNCHECKED = np.inf  # the notes report the disagreement instead
 
 
+def _perceptron(nn: Any) -> Any:
+    return nn.Sequential(nn.Linear(768, 3072), nn.GELU(), nn.Linear(3072, 768))
+
+
+_TRAINING = {
+    "perceptron": (_perceptron, lambda rng: normal(rng, 512, 768)),
+    "resnet50": (NETWORKS["resnet50"].build, lambda rng: normal(rng, 8, 3, 128, 128)),
+    "minilm": (NETWORKS["minilm"].build, lambda rng: rng.integers(0, 30000, (8, 128))),
+}
+
+
 def cases(settings: Settings) -> Cases:
     for precision in ("bf16", "int8"):
         yield f"trained minilm {precision}", partial(_minilm, settings, precision)
@@ -40,7 +51,8 @@ def cases(settings: Settings) -> Cases:
         for name in ("vit_b16", "resnet50", "efficientnet_b0"):
             yield f"{name} {precision}", partial(_network, settings, name, precision)
         yield f"trained smollm {precision}, a token", partial(_token, settings, precision)
-    yield "perceptron bf16, a training step", partial(_training, settings)
+    for name in _TRAINING:
+        yield f"{name} bf16, a training step", partial(_training, settings, name)
 
 
 def _narrowed(model: Any, precision: str, samples: Sequence[Any]) -> Any:
@@ -131,16 +143,25 @@ def _perplexity(model: Any, ids: Array) -> float:
     return float(np.exp(np.mean(losses)))
 
 
-def _training(settings: Settings) -> Row:
-    rng, model = settings.rng(), nn.Sequential(nn.Linear(768, 3072), nn.GELU(), nn.Linear(3072, 768))
-    x, dy = normal(rng, 2, 512, 768)
+def _training(settings: Settings, name: str) -> Row:
+    """Both passes, without an optimiser. The error is that of all the parameters' gradients together.
+
+    A deep network with random weights and batch norm amplifies any rounding, so ResNet-50's error is near 1.
+    """
+    rng, (build, draw_input) = settings.rng(), _TRAINING[name]
+    model, x = build(nn), draw_input(rng)
+    draw_weights(model, rng)
+    dy = normal(rng, *model(x).shape)
 
     def step(each: Any) -> Any:
-        return each.vjp(x)[1](dy)[0]
+        return each.vjp(x)[1](dy, input_gradients=False)[1]
+
+    def joined(gradients: dict[str, Array]) -> Array:
+        return np.concatenate([gradient.ravel() for gradient in gradients.values()])
 
     models = {"pdlib bf16": _narrowed(model, "bf16", []), "pdlib f32": model}
-    contenders = {name: Contender(partial(step, each)) for name, each in models.items()}
-    return _compared(settings, contenders, step(model), "training")
+    contenders = {label: Contender(partial(step, each), joined) for label, each in models.items()}
+    return _compared(settings, contenders, joined(step(model)), "training")
 
 
 def _compared(settings: Settings, contenders: Contenders, exact: Array, group: str) -> Row:
@@ -158,22 +179,42 @@ def _peers(settings: Settings, name: str, build: Build, inputs: Sequence[Array],
 def _peers_on(
     settings: Settings, name: str, path: Callable[[], str], inputs: Sequence[Array], samples: Any
 ) -> Contenders:
-    """The runtimes as they come and, given `samples`, ONNX Runtime in int8."""
+    """The runtimes as they come and, given `samples`, in their own int8."""
     contenders: Contenders = {}
     if "onnxruntime" in settings.peers:
         contenders["onnxruntime"] = onnxruntime_contender(path(), inputs)
         if samples:
-            quantised = kept(f"{name}-{settings.seed}-int8.onnx", partial(_write_int8, path(), samples))
+            quantised = kept(f"{name}-{settings.seed}-int8.onnx", partial(_write_onnxruntime_int8, path(), samples))
             contenders["onnxruntime int8"] = onnxruntime_contender(quantised, inputs)
     if "openvino" in settings.peers:
-        config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": pdlib.get_num_threads()}
-        compiled = load_openvino().Core().compile_model(path(), "CPU", config | {"ENABLE_HYPER_THREADING": True})
-        infer = partial(compiled.create_infer_request().infer, list(inputs), share_inputs=True)
-        contenders["openvino default"] = Contender(infer, lambda result: result.to_tuple())
+        contenders["openvino default"] = _in_openvino(path(), inputs)
+        if samples:
+            quantised = kept(f"{name}-{settings.seed}-nncf.xml", partial(_write_openvino_int8, path(), samples))
+            contenders["openvino int8"] = _in_openvino(quantised, inputs)
     return contenders
 
 
-def _write_int8(source: str, samples: Sequence[Sequence[Array]], target: Path) -> None:
+def _in_openvino(path: str, inputs: Sequence[Array]) -> Contender:
+    """What is not in int8 has OpenVINO's default precision, which is bf16 on a CPU that has it."""
+    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": pdlib.get_num_threads()}
+    compiled = load_openvino().Core().compile_model(path, "CPU", config | {"ENABLE_HYPER_THREADING": True})
+    infer = partial(compiled.create_infer_request().infer, list(inputs), share_inputs=True)
+    return Contender(infer, lambda result: result.to_tuple())
+
+
+def _write_openvino_int8(source: str, samples: Sequence[Sequence[Array]], target: Path) -> None:
+    """NNCF's defaults, with its own scheme for transformers."""
+    openvino = load_openvino()  # first, since it turns off the telemetry of both
+    import nncf
+
+    model = openvino.Core().read_model(source)
+    is_transformer = sum(op.get_type_name() == "Convolution" for op in model.get_ops()) <= 1
+    model_type = nncf.ModelType.TRANSFORMER if is_transformer else None
+    quantised = nncf.quantize(model, nncf.Dataset(samples), model_type=model_type, subset_size=len(samples))
+    openvino.save_model(quantised, target, compress_to_fp16=False)
+
+
+def _write_onnxruntime_int8(source: str, samples: Sequence[Sequence[Array]], target: Path) -> None:
     """As its manual advises: static for convolutional networks, and dynamic for transformers."""
     load_onnxruntime()
     import onnx
