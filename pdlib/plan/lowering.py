@@ -166,9 +166,13 @@ class Lowering:
             return None
         if "workspace" in places and isinstance(writer := places["workspace"].storage.nbytes, Task):
             return writer
-        known = {name.removeprefix("diff_"): placed.layout for name, placed in places.items()}
+        known = {(name.removeprefix("diff_"), at.layout.data_type): at.layout for name, at in places.items()}
         layouts = tuple(
-            (name, known.get(name) or Layout.dense(shape, data_type, orders.required_order(node, name, len(shape))))
+            (
+                name,
+                known.get((name, data_type))
+                or Layout.dense(shape, data_type, orders.required_order(node, name, len(shape))),
+            )
             for name, (shape, data_type) in node.forward.items()
         )
         return self._task(Task(op, "forward_training", layouts))

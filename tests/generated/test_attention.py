@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from attrs import evolve
 
 from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.runtime.program import Program
 from pdlib.cpu.runtime.threads import using_threads
 from pdlib.desc.array_ops.attention import Attention
+from pdlib.desc.attr import NO_ATTR
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import backward_request, forward_request
 from tests.generated.support import THREAD_COUNTS, kernel_named, run_guarded
@@ -54,13 +56,14 @@ def inferred(op, inputs, threads=1, **layout):
         return run_guarded(kernel, inputs)["dst"]
 
 
-def trained(op, inputs, diff_dst, threads=1):
+def trained(op, inputs, diff_dst, threads=1, attr=NO_ATTR):
     with using_threads(threads, exactly=True):
-        request = request_for(op, inputs, "forward_training")
+        request = evolve(request_for(op, inputs, "forward_training"), attr=attr)
         forward = kernel_named(request, "pdlib:attention")
         pins = {**forward.mds, **{name: forward.mds[name.removeprefix("diff_")] for name in (*GRADIENTS, "diff_dst")}}
-        backward = kernel_named(backward_request(request, forward, "backward", pins), "pdlib:attention")
-    assert (forward.name, backward.name) == ("pdlib:attention", "pdlib:attention_backward")
+        backward = kernel_named(backward_request(request, forward, "backward", pins, attr), "pdlib:attention")
+    suffix = "_bf16" * (attr.fpmath_mode == "bf16")
+    assert (forward.name, backward.name) == (f"pdlib:attention{suffix}", f"pdlib:attention_backward{suffix}")
     return run_guarded(backward, {**run_guarded(forward, inputs), "diff_dst": diff_dst})
 
 

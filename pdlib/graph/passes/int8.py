@@ -8,8 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from attrs import evolve, frozen
 
-from pdlib.cpu.engine import fastest
-from pdlib.cpu.kernel import Kernel
 from pdlib.cpu.onednn import faults
 from pdlib.desc.array_ops import terms
 from pdlib.desc.array_ops.checks import RefuseNan
@@ -19,15 +17,13 @@ from pdlib.desc.attr import Attr
 from pdlib.desc.dtypes import Array
 from pdlib.desc.kinds.pooling import Pooling
 from pdlib.desc.kinds.product import Product
-from pdlib.desc.memory_desc import MemoryDesc
-from pdlib.desc.request import Request
-from pdlib.errors import UnimplementedError
 from pdlib.graph import ops
 from pdlib.graph.constants import derived
-from pdlib.graph.node import Node, Value, ordered, with_sizes
+from pdlib.graph.node import Node, Value, ordered
+from pdlib.graph.passes.likely import likely_kernel
 from pdlib.graph.passes.schemes import GRID, LARGEST_CODE, Schemes, channel_codes, channel_steps, name_of, weights_of
 from pdlib.graph.rewriter import use_counts, with_inputs
-from pdlib.graph.sizes import hint, same
+from pdlib.graph.sizes import same
 from pdlib.graph.trace import active
 
 
@@ -143,26 +139,10 @@ def _rounding(node: Node, grid: Grid) -> _Weights | None:
     """How to round the node's weights, or None if it has no fast int8 kernel."""
     source = node.inputs["src"]
     rounding = _Weights(node.inputs["weights"].ndim - source.ndim + 1, LARGEST_CODE, grid)
-    request, kernel = likely_kernel(_int8_product(node, ops.new_input(source.shape, "u8"), rounding))
-    if kernel is None:
+    if not (found := likely_kernel(_int8_product(node, ops.new_input(source.shape, "u8"), rounding))):
         return None
+    request, kernel = found
     return evolve(rounding, largest=63) if faults.int8_weights_check(request, kernel.name) else rounding
-
-
-def likely_kernel(node: Node) -> tuple[Request, Kernel | None]:
-    """A product's request for the sizes of the traced call, and its kernel if there is a fast one."""
-    assert isinstance(node.op, Product)
-    tensors = {**node.inputs, **node.outputs}
-    mds = {
-        name: MemoryDesc.from_layout(tuple(max(hint(size), 1) for size in value.shape), value.data_type)
-        for name, value in tensors.items()
-    }
-    request = Request(with_sizes(node.op, hint), node.prop_kind, mds, node.attr, epilogue=node.epilogue)
-    try:
-        kernel = fastest(request)
-    except UnimplementedError:
-        return request, None
-    return request, None if kernel.is_slow else kernel
 
 
 def _int8_product(node: Node, source: Value, rounding: _Weights) -> Node:

@@ -18,7 +18,7 @@ from pdlib.desc.op import Descs
 class Settings(NamedTuple):
     """`tensors` names those of the pass. A mask that `has_one_column` broadcasts along the keys.
 
-    With `is_bf16`, which only `forward` takes, the factors of both products are rounded.
+    With `is_bf16`, which `decoding` does not take, the factors of every product are rounded.
     """
 
     tensors: tuple[str, ...]

@@ -19,10 +19,7 @@ from pdlib.cpu.generated.attention.products import (
     padded_width,
     panel_width,
 )
-from pdlib.cpu.generated.attention.rows import (
-    store_vectors,
-    vectors_of,
-)
+from pdlib.cpu.generated.attention.rows import store_vectors, vectors_of
 from pdlib.cpu.generated.attention.scores import QueryBlock, alternating, room_for_scores
 from pdlib.cpu.generated.attention.softmax import normalised, reciprocal, shift_for, weight
 

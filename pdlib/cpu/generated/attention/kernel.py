@@ -45,7 +45,7 @@ class _Schedule(NamedTuple):
 
 
 def attention_kernel(request: Request) -> Kernel:
-    """Takes every layout whose rows are contiguous."""
+    """Takes every layout whose rows are contiguous. Both passes of training need the same `fpmath_mode`."""
     op = request.op
     assert isinstance(op, Attention)
     for name, md in request.mds.items():
@@ -55,17 +55,17 @@ def attention_kernel(request: Request) -> Kernel:
     (batch, heads, queries, key_width), (_, groups, keys, value_width) = mds["query"].shape, mds["value"].shape
     mask = mds.get("mask")
     has_one_column = mask is not None and mask.shape[3] < keys
-    settings = Settings(tuple(mds), key_width, value_width, mask.data_type if mask else None, has_one_column)
+    is_bf16 = request.attr.fpmath_mode == "bf16" and target().has_bf16
+    settings = Settings(tuple(mds), key_width, value_width, mask.data_type if mask else None, has_one_column, is_bf16)
     work = batch * heads * queries * keys * (key_width + value_width)
     is_few = queries == 1 or (queries * LANES_PER_DECODED_QUERY <= target().lanes and keys >= FEWEST_DECODED_KEYS)
     if not request.is_fwd:
         schedule = _backward_schedule(mds, settings, threads_for_work(work * _BACKWARD_COST))
     # Training never decodes, because the backward pass must find the very same scores again.
     elif is_few and "statistics" not in mds and queries * heads <= MOST_DECODED_ROWS * groups:
+        settings = settings._replace(is_bf16=False)
         schedule = _decoding_schedule(mds, settings, threads_for_work(work * _DECODING_COST))
     else:
-        if request.attr.fpmath_mode == "bf16" and "statistics" not in mds and target().has_bf16:
-            settings = settings._replace(is_bf16=True)
         schedule = _forward_schedule(mds, settings, threads_for_work(work))
 
     def emit(program: Program, at: Places) -> None:
@@ -78,7 +78,7 @@ def attention_kernel(request: Request) -> Kernel:
             *schedule.arguments,
         )
 
-    return Kernel(schedule.name, mds, emit)
+    return Kernel(schedule.name + "_bf16" * settings.is_bf16, mds, emit)
 
 
 def _has_contiguous_rows(md: MemoryDesc) -> bool:
@@ -94,8 +94,7 @@ def _forward_schedule(mds: Descs, settings: Settings, threads: int) -> _Schedule
     batch, heads, queries, _ = mds["query"].shape
     block_size = QUERY_BLOCK // _parts(batch * heads * -(-queries // QUERY_BLOCK), threads, 2)
     rounds = mds["mask"].shape[0] if settings.mask_type else 1  # padding makes samples unequal work
-    name = "pdlib:attention_bf16" if settings.is_bf16 else "pdlib:attention"
-    return _Schedule(name, forward, threads, room_size(forward_room(settings)), 0, (block_size, rounds))
+    return _Schedule("pdlib:attention", forward, threads, room_size(forward_room(settings)), 0, (block_size, rounds))
 
 
 def _decoding_schedule(mds: Descs, settings: Settings, threads: int) -> _Schedule:

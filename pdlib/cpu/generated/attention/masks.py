@@ -7,10 +7,7 @@ from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.registers import Register, across, constant, lane_numbers, maximum, minimum, select, vector
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.generated.attention.arguments import Problem
-from pdlib.cpu.generated.attention.rows import (
-    Rows,
-    vectors_of,
-)
+from pdlib.cpu.generated.attention.rows import Rows, vectors_of
 
 # Models often close keys with the lowest finite number. Beside one key with an ordinary bias, such a key weighs 0.
 _VANISHING_BIAS, _ORDINARY_BIAS = -1e38, -1e30

@@ -11,11 +11,18 @@ from pdlib.cpu.generated.attention.arguments import rounded_up
 from pdlib.cpu.generated.attention.rows import Rows, vectors_of
 from pdlib.cpu.generated.tiles import Tile
 
+OVERFLOWS_BF16 = 2.0**128 - 2.0**119  # the least f32 that is rounded to infinity
+
 
 def paired(first: Register, second: Register) -> Register:
     """The word of each lane of `first` and the same lane of `second`."""
     in_turn = [lane + half for lane in range(first.lanes) for half in (0, first.lanes)]
     return as_words(shuffle(to_bf16(first), to_bf16(second), in_turn)).as_bits("f32")
+
+
+def rounded(values: Register) -> Register:
+    """The nearest bf16, as f32."""
+    return paired(vector(0.0), values)
 
 
 def words_in_row(width: int) -> int:

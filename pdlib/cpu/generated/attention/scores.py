@@ -12,10 +12,7 @@ from pdlib.cpu.generated.attention.arguments import Problem, Settings
 from pdlib.cpu.generated.attention.masks import Mask, biased
 from pdlib.cpu.generated.attention.pairs import paired_rows, words_in_row
 from pdlib.cpu.generated.attention.products import KEY_BLOCK, QUERY_BLOCK, SPARE_ROWS, dot_products, turn, turned_size
-from pdlib.cpu.generated.attention.rows import (
-    Rows,
-    prefetch_rows,
-)
+from pdlib.cpu.generated.attention.rows import Rows, prefetch_rows
 
 SCORES_SIZE = (KEY_BLOCK + SPARE_ROWS) * QUERY_BLOCK
 
