@@ -40,8 +40,10 @@ def through_f32(request: Request) -> Kernel:
 
 def reorder_through_f32(request: Request) -> Kernel:
     """A conversion between two types other than f32, some pairs of which oneDNN lacks or rounds."""
-    if request.attr.changes_values or any(md.data_type == "f32" or md.opaque for md in request.mds.values()):
-        raise UnimplementedError("it covers only plain conversions between types other than f32")
+    if any(md.data_type == "f32" or md.opaque for md in resolved_ends(request.mds).values()):
+        raise UnimplementedError("it covers only conversions between types other than f32")
+    if request.attr.changes_values:
+        return _quantised_through_f32(request)
     recipe = Recipe(request)
     if is_s32_copy(request):
         # The same bits, called f32, are moved and never converted.
@@ -53,6 +55,23 @@ def reorder_through_f32(request: Request) -> Kernel:
         return recipe.kernel()
     recipe.copy(recipe.converted(recipe["src"], dense_f32(recipe["src"].md)), recipe["dst"])
     return recipe.kernel()
+
+
+def _quantised_through_f32(request: Request) -> Kernel:
+    """The attributes go with the step out of f32, unless src has a zero point, which needs its integers."""
+    attr, recipe = request.attr, Recipe(request)
+    is_shifted = "src_zero_point" in recipe
+    if is_shifted and (attr.has_sum or "dst_zero_point" in recipe):
+        raise UnimplementedError("it takes a zero point of src only without a Sum and without one of dst")
+    wide = recipe.temporary(dense_f32(recipe["src"].md))
+    tensors = {name: recipe[name] for name in request.mds} | {"dst" if is_shifted else "src": wide}
+    step = choose(request.with_mds({name: tensor.md for name, tensor in tensors.items()}))
+    if not is_shifted:
+        recipe.copy(recipe["src"], wide)
+    recipe.add(step, **tensors)
+    if is_shifted:
+        recipe.copy(wide, recipe["dst"])
+    return recipe.kernel(f"{step.name}+f32")
 
 
 def shift_then_move(request: Request) -> Kernel:
