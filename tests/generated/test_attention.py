@@ -56,9 +56,9 @@ def inferred(op, inputs, threads=1, **layout):
         return run_guarded(kernel, inputs)["dst"]
 
 
-def trained(op, inputs, diff_dst, threads=1, attr=NO_ATTR):
+def trained(op, inputs, diff_dst, threads=1, attr=NO_ATTR, **layout):
     with using_threads(threads, exactly=True):
-        request = evolve(request_for(op, inputs, "forward_training"), attr=attr)
+        request = evolve(request_for(op, inputs, "forward_training", **layout), attr=attr)
         forward = kernel_named(request, "pdlib:attention")
         pins = {**forward.mds, **{name: forward.mds[name.removeprefix("diff_")] for name in (*GRADIENTS, "diff_dst")}}
         backward = kernel_named(backward_request(request, forward, "backward", pins, attr), "pdlib:attention")
@@ -73,9 +73,9 @@ def check_inference(op, inputs, threads=1, **layout):
     return actual
 
 
-def check_training(op, inputs, rng, threads=1):
+def check_training(op, inputs, rng, threads=1, **layout):
     diff_dst = normal(rng, *inputs["query"].shape[:3], inputs["value"].shape[3])
-    actual, expected = trained(op, inputs, diff_dst, threads), by_reference(op, inputs, diff_dst)
+    actual, expected = trained(op, inputs, diff_dst, threads, **layout), by_reference(op, inputs, diff_dst)
     for name, values in expected.items():  # with one key, two of the gradients are 0 but for rounding
         np.testing.assert_allclose(actual[name], values, rtol=2e-5, atol=4e-5, err_msg=name)
     return actual

@@ -22,8 +22,8 @@ def rounded(values):
     return np.asarray(values, np.float32).astype(ml_dtypes.bfloat16).astype(np.float32)
 
 
-def kernel_for(op, inputs):
-    return kernel_named(evolve(request_for(op, inputs), attr=IN_BF16), "pdlib:attention")
+def kernel_for(op, inputs, **layout):
+    return kernel_named(evolve(request_for(op, inputs, **layout), attr=IN_BF16), "pdlib:attention")
 
 
 def by_rounded_reference(op, inputs, diff_dst=None):
@@ -36,20 +36,23 @@ def by_rounded_reference(op, inputs, diff_dst=None):
     return results | {"diff_query": results["diff_query"] * op.scale}
 
 
-def check(op, inputs, threads=1):
+def check(op, inputs, threads=1, **layout):
     """The reference gets rounded inputs, so what is left is the rounding of the weights: 2**-8 of each at most."""
     with using_threads(threads, exactly=True):
-        kernel = kernel_for(op, inputs)
+        kernel = kernel_for(op, inputs, **layout)
         assert kernel.name == "pdlib:attention_bf16"
         actual = run_guarded(kernel, inputs)["dst"]
     assert_close(actual, by_rounded_reference(op, inputs)["dst"], 2**-8)
     return actual
 
 
-def check_training(op, inputs, rng, threads=1):
+def check_training(op, inputs, rng, threads=1, **layout):
     """The gradients of the scores are rounded too. With one key, two of the results are 0 but for that."""
     diff_dst = normal(rng, *inputs["query"].shape[:3], inputs["value"].shape[3])
-    actual, expected = trained(op, inputs, diff_dst, threads, IN_BF16), by_rounded_reference(op, inputs, diff_dst)
+    actual, expected = (
+        trained(op, inputs, diff_dst, threads, IN_BF16, **layout),
+        by_rounded_reference(op, inputs, diff_dst),
+    )
     np.testing.assert_allclose(actual["statistics"], expected["statistics"], rtol=2e-4, atol=4e-5)
     for name in ("dst", *GRADIENTS):
         limit = 2**-6 * np.abs(expected[name]).max() + 1e-4
