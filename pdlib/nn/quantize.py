@@ -15,6 +15,7 @@ from pdlib.desc.table import Table
 from pdlib.errors import ArgumentError
 from pdlib.graph.constants import Stored
 from pdlib.graph.passes.schemes import BF16, GRID, ROWS, WEIGHTS, name_of
+from pdlib.nn.blame import blamed
 from pdlib.nn.layer_schemes import Choice, first_choices
 from pdlib.nn.module import Module
 from pdlib.nn.quantized_parameter import rounded
@@ -26,6 +27,7 @@ Choices = Mapping[Stored, Choice]
 Step = tuple[Stored, Choice]  # that widens one layer
 
 BISECTIONS = 2
+HARMLESS_SHARE = 0.5  # of the tolerance; a run of layers with a smaller error is not looked into
 LEAST_SPREAD = 0.1  # of an output's RMS; one that hardly varies must not forbid all rounding
 
 _PRECISIONS = {GRID: "int8", ROWS: "int8", WEIGHTS: "int8 weights", BF16: "bf16"}
@@ -111,7 +113,7 @@ class _Trial(NamedTuple):
 
 
 class _Search:
-    """Widens the layers that lose most, first to bf16 and then to their own precision, and bisects for how many."""
+    """Widens the most harmful layers, first to bf16 and then to their own precision, and bisects for how many."""
 
     def __init__(self, model: Module, calls: Sequence[Call], on_pass: Callable[[], object]) -> None:
         self._model, self._calls, self._on_pass = model, calls, on_pass
@@ -126,7 +128,7 @@ class _Search:
         """A model that keeps to the tolerance."""
         if (found := self._tried([])).error <= tolerance:
             return found
-        steps, needed, best = self._steps(), list[Step](), None
+        steps, needed, best = self._steps(found.error, tolerance), list[Step](), None
         for _ in range(BISECTIONS):
             too_few, enough = 0, len(steps)
             while enough - too_few > 1:
@@ -145,10 +147,11 @@ class _Search:
         assert best is not None
         return best
 
-    def _steps(self) -> list[Step]:
+    def _steps(self, error: float, tolerance: float) -> list[Step]:
         """Tables come last, since they hold much and gain no bf16."""
-        errors = own_errors(self._model, self._calls_of_plans, self._schemes)
-        reasons = {key: f"int8 has an error of {errors[key]:.2g} here" for key in errors}
+        own = own_errors(self._model, self._calls_of_plans, self._schemes)
+        errors = blamed(own, self._error_of, error, HARMLESS_SHARE * tolerance)
+        reasons = {key: f"int8 here causes an error of about {errors[key]:.2g}" for key in errors}
         worst = sorted(errors, key=errors.__getitem__, reverse=True)
         tables = [(key, Choice(None, reasons[key])) for key in worst if self.layers[key].is_table]
         products = [key for key in worst if not self.layers[key].is_table]
@@ -156,6 +159,10 @@ class _Search:
         too_coarse = ", and bf16 is too coarse" * target().has_bf16
         wholes = [(key, Choice(None, reasons[key] + too_coarse)) for key in products]
         return halves + tables + wholes if halves else wholes + tables
+
+    def _error_of(self, keys: Sequence[Stored]) -> float:
+        """With only these layers in int8."""
+        return _relative_error(self._outputs(self._built({key: self._first[key] for key in keys})), self._expected)
 
     def _tried(self, steps: Sequence[Step]) -> _Trial:
         model = self._built(choices := self._first | dict(steps))

@@ -272,3 +272,20 @@ def test_an_offset_of_all_outputs_hides_no_error(rng):
     assert pdlib.quantize(layer, x).quantization.error == pytest.approx(centred, rel=0.01)
     layer.bias = np.full(64, 1000.0)
     assert pdlib.quantize(layer, x).quantization.error == pytest.approx(centred / 100, rel=0.2)
+
+
+@pytest.mark.skipif(not target().has_vnni, reason="the tolerance is chosen for rounded rows")
+def test_the_layers_that_harm_the_output_are_widened_whatever_their_own_error(rng):
+    class Branches(nn.Module):
+        def __init__(self):
+            self.layers = nn.ModuleList([nn.Linear(64, 64) for _ in range(16)])
+            for layer in self.layers[:4]:
+                layer.bias = np.full(64, 50, np.float32)  # which hides its error
+
+        def forward(self, x):
+            results = [layer(x) for layer in self.layers]
+            return sum(10 * (np.abs(y) - 50) for y in results[:4]) + sum(results[4:])
+
+    small = pdlib.quantize(Branches(), normal(rng, 64, 64), 0.0035)
+    is_int8 = [precision == "int8" for precision, _ in small.quantization.layers.values()]
+    assert is_int8 == [False] * 4 + [True] * 12
