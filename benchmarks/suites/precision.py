@@ -70,6 +70,7 @@ def _network(settings: Settings, name: str, precision: str) -> Row:
 
 
 def _minilm(settings: Settings, precision: str) -> Row:
+    """The errors include the positions of padding, where nearly all of OpenVINO's in int8 lies."""
     sentences, model = settings.rng().permutation(_sentences()).tolist(), minilm.pretrained()
     ids, mask = minilm.tokenize([sentence for sentence in sentences if len(sentence) < 200][:24])
     inputs, *samples = ((ids[at : at + 8], mask[at : at + 8].astype(np.float32)) for at in (0, 8, 16))

@@ -89,7 +89,7 @@ def test_a_mask_that_broadcasts_along_the_keys(rng):
 
 def test_large_scores_do_not_leak_from_the_unused_half_of_a_pair(rng):
     inputs = drawn(rng, 1, 1, 1, 9, 11)
-    inputs["query"][..., 0], inputs["key"][..., 0] = 1024, 1
+    inputs["query"][..., 0], inputs["key"][..., 0] = 354, 1  # scores whose exponentials just overflow
     check_training(Attention(0.25), inputs, rng)
 
 

@@ -170,15 +170,14 @@ def _through_softmax(problem: Problem, room: Mapping[str, Pointer], queries: Reg
                 for name, values in results_for(key).items():
                     room[name].store(key * QUERY_BLOCK + query, values)
         else:
-            # What completes the last pair, of queries or of keys, must be 0: it may hold anything.
             is_query = first_lanes(queries - query)
             with loop(0, (keys + 1) // 2) as pair:
                 even, odd = results_for(2 * pair), results_for(2 * pair + 1)
+                # What completes the last pair, of queries or of keys, may hold anything, so it is made 0.
                 for key, results in (2 * pair, even), (2 * pair + 1, odd):
                     for name, values in results.items():
-                        _paired_queries(room, name).row(key).to("u16").store(
-                            query, to_bf16(select(is_query, values, 0.0))
-                        )
+                        halves = to_bf16(select(is_query, values, 0.0))
+                        _paired_queries(room, name).row(key).to("u16").store(query, halves)
                 second = select(2 * pair + 1 < keys, odd["diff_scores"], 0.0)
                 room["diff_scores"].store(pair * QUERY_BLOCK + query, paired(even["diff_scores"], second))
 
