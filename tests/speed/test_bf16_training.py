@@ -88,7 +88,8 @@ def test_each_pass_rounds_its_factors_and_nothing_else(seed):
 
 def test_an_image_that_is_narrower_than_the_stride(rng):
     layer = nn.Conv2d(16, 35, 3, 4, 1).configure(precision="bf16")
-    check_layer(rng, layer, normal(rng, 24, 16, 9, 3), (4, 1, 1, 1))
+    for width in (20, 3):  # the first call chooses bf16
+        check_layer(rng, layer, normal(rng, 24, 16, 9, width), (4, 1, 1, 1))
 
 
 @pytest.mark.parametrize("shape", [(9, 32, 48, 48), (70, 32, 2, 1)], ids=["a long sum", "smaller than the kernel"])

@@ -8,7 +8,6 @@ import numpy as np
 from pdlib.desc.checks import Shape
 from pdlib.desc.dtypes import DTYPES, Array
 from pdlib.desc.kinds.convolution import Convolution
-from pdlib.desc.window import Window
 from pdlib.graph import ops
 from pdlib.graph.constants import Source, Stored, derived, leaves
 from pdlib.graph.node import Node, Value
@@ -43,8 +42,6 @@ def convolution_in_bf16(node: Node, changing: Container[Stored]) -> Node | str:
         return reason
     if _pixels(shapes["dst"]) >= FEWEST_WINOGRAD_PIXELS and "winograd" in _kernel_name(node):
         return "Winograd is faster"
-    if node.prop_kind == "backward_weights" and _may_be_narrower_than_stride(op.window):
-        return "oneDNN's bf16 gradient is wrong for an image that is narrower than the stride"
     inputs = {name: _rounded(value, changing) if name in _FACTORS else value for name, value in node.inputs.items()}
     forward = node.forward and {
         name: (shape, "f32" if name == "bias" else "bf16") for name, (shape, _) in types.items()
@@ -67,10 +64,6 @@ def _too_small_for_training(op: Convolution, shapes: Mapping[str, Shape]) -> str
     if min(map(_pixels, shapes.values())) < FEWEST_TRAINING_PIXELS:
         return "it has too few pixels to repay rounding its weights"
     return ""
-
-
-def _may_be_narrower_than_stride(window: Window) -> bool:
-    return window.strides[-1] > window.kernel[-1] and max(window.before[-1], window.after[-1]) > 0
 
 
 def _kernel_name(node: Node) -> str:

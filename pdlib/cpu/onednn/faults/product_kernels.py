@@ -4,6 +4,7 @@ import math
 from typing import cast
 
 from pdlib.cpu.onednn.faults.record import NOT_REF, Fault, channels, in_c_order, is_int8, tensor
+from pdlib.desc.checks import Shape
 from pdlib.desc.kinds.convolution import Convolution
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
@@ -21,10 +22,17 @@ def _is_narrow_and_strided(request: Request) -> bool:
     return request.prop_kind == "backward_weights" and is_narrow and max(_window(request).strides) > 1
 
 
+def _image(request: Request) -> Shape:
+    return tensor(request, "src" if request.kind == "convolution" else "dst").shape[2:]
+
+
 def _short_axes(request: Request) -> list[bool]:
     """For each spatial axis, whether the kernel is longer than the image."""
-    image = tensor(request, "src" if request.kind == "convolution" else "dst").shape[2:]
-    return [size < extent for size, extent in zip(image, _window(request).extents, strict=True)]
+    return [size < extent for size, extent in zip(_image(request), _window(request).extents, strict=True)]
+
+
+def _has_small_image(request: Request) -> bool:
+    return any(_short_axes(request)) or _image(request)[-1] < _window(request).strides[-1]
 
 
 def _is_3d(request: Request) -> bool:
@@ -92,8 +100,8 @@ PASSED_OVER = [
     Fault(
         kinds=_CONVOLUTIONS,
         kernel="jit_bf16",
-        when="backward weights, and a kernel longer than the image",
-        condition=lambda request: request.prop_kind == "backward_weights" and any(_short_axes(request)),
+        when="backward weights, and a kernel longer or a stride wider than the image",
+        condition=lambda request: request.prop_kind == "backward_weights" and _has_small_image(request),
         reason="its gradients are wrong",
     ),
     Fault(
