@@ -157,6 +157,19 @@ def test_attention_is_found_and_keeps_its_nan_rows(rng, name):
     assert set(found) <= {"attention", "expression"}
 
 
+@pytest.mark.parametrize("name", ["plain", "added", "kept", "guarded"])
+@pytest.mark.parametrize("queries", [1, 6])
+def test_a_row_whose_open_scores_are_all_minus_infinity_is_as_in_numpy(rng, name, queries):
+    q, k, v, mask = operands(rng)
+    mask[0, 0, 0], k[0, :, 3:, 0], k[1, ..., 0] = np.arange(6) >= 3, -np.inf, -np.inf
+    assert "attention" in kinds(checked(ATTENTIONS[name], np.abs(q[:, :, :queries]), k, v, mask[:, :, :queries]))
+
+
+def test_attention_over_no_keys_gives_zeros(rng):
+    model = Function(lambda q, k: F.softmax(scores(q, k), -1) @ k)
+    np.testing.assert_array_equal(model(normal(rng, 2, 3, 8), normal(rng, 2, 0, 8)), np.zeros((2, 3, 8)))
+
+
 @pytest.mark.parametrize("shape", [(2, 4, 1, 6), (2, 4, 8, 1)])
 def test_a_scaled_key_keeps_its_broadcast(rng, shape):
     q, _, v, _ = operands(rng)

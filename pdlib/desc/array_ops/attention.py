@@ -11,6 +11,7 @@ from pdlib.desc.checks import Shape
 from pdlib.desc.dtypes import Array
 from pdlib.desc.op import Pass, Shapes, Tensor
 
+LOWEST = float(np.finfo(np.float32).min)
 _ROWS = 256  # of queries at a time, which keeps the reference's memory linear in the length
 
 
@@ -22,7 +23,7 @@ class Attention(ArrayOp):
     `h // (H / G)`. `mask` broadcasts to (N, H, L, S): a bool one says where to attend, and a float one is added. With
     `is_causal`, query `i` sees the keys up to `i`. A key that is closed, by False, by -inf or by its position, has no
     effect on that query's weights, whatever it holds; its value must still be finite. A query with no open key gives
-    zeros.
+    zeros. With `nan_if_closed` it gives NaN, as a plain softmax does, and so does one with no score above `LOWEST`.
 
     Training also writes `statistics` (N, H, L, 2) for the backward pass: each query's largest score, or 0 if no key
     is open, and the sum of `exp(score - largest)`.
@@ -30,6 +31,7 @@ class Attention(ArrayOp):
 
     scale: float
     is_causal: bool = False
+    nan_if_closed: bool = False
 
     kind = "attention"
     tensors = {
@@ -90,4 +92,6 @@ class Attention(ArrayOp):
             largest = np.nan_to_num(scores.max(1, keepdims=True, initial=-np.inf), nan=np.nan, posinf=np.inf, neginf=0)
             weights = np.exp(scores - largest)
             total = weights.sum(1, keepdims=True)
+            if self.nan_if_closed and keys:
+                total[(scores <= LOWEST).all(1)] = np.nan
             yield rows, group, weights / np.where(total == 0, 1, total), np.hstack([largest, total])

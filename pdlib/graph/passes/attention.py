@@ -53,8 +53,10 @@ def find_attention(node: Node, uses: Uses) -> Replacement:
     key, value = ungrouped(key, value)
     causal = len(maskings) == 1 and is_causal(*maskings[0])
     masks = [evolve(masking, mask=_for_heads(masking.mask, shape, leading)) for masking, shape in maskings]
-    mask = None if causal else combined(masks, zeroes_closed_rows=bool(guarded))
-    result = ops.attention(Attention(scale, causal), query, key, value, mask, leading)
+    zeroes_closed_rows = bool(guarded) and active().has_gradients  # or their NaN would reach the gradients
+    mask = None if causal else combined(masks, zeroes_closed_rows)
+    op = Attention(scale, causal, nan_if_closed=not zeroes_closed_rows)
+    result = ops.attention(op, query, key, value, mask, leading)
     return ops.reshape(_without_nan_weights(result, value) if guarded else result, node.output.shape)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from attrs import frozen
 
 from pdlib.desc.array_ops import terms
+from pdlib.desc.array_ops.attention import LOWEST
 from pdlib.desc.array_ops.expression import Expression
 from pdlib.desc.array_ops.terms import Term, call, where
 from pdlib.desc.array_ops.views import Reshape, Slice
@@ -17,8 +18,7 @@ from pdlib.graph.node import Value
 from pdlib.graph.passes.literals import literal
 from pdlib.graph.sizes import same
 
-_LOWEST = float(np.finfo(np.float32).min)
-_NEXT_LOWEST = float(np.nextafter(np.float32(_LOWEST), np.float32(0)))
+_NEXT_LOWEST = float(np.nextafter(np.float32(LOWEST), np.float32(0)))
 _DEEPEST = 8  # nodes through which a causal mask is followed
 
 
@@ -39,8 +39,8 @@ class Masking:
 def combined(maskings: Sequence[Masking], zeroes_closed_rows: bool) -> Value | None:
     """One mask for `maskings`, of which the last acts first. Only the first may have a finite fill.
 
-    Attention differs from the spelling in two ways, which the mask makes up for, once for all layers that share it:
-    it hides a NaN score under a bias of -inf, and gives zeros for a row with no open key.
+    Attention hides a NaN score under a bias of -inf, which the spelling does not, so such a bias becomes `LOWEST`.
+    That is done once for all layers that share the mask.
     """
     bias: Value | None = None  # what the maskings make of scores of zero
     is_kept: Value | None = None
@@ -53,17 +53,19 @@ def combined(maskings: Sequence[Masking], zeroes_closed_rows: bool) -> Value | N
             is_kept = ops.elementwise("and", is_kept, kept) if is_kept else kept
     if bias is None:
         return None
-    mask, is_open = ops.compute(_finite, bias), ops.elementwise("ne", bias, -math.inf)
+    mask = ops.compute(_finite, bias)
     mask = ops.select(is_kept, mask, bias) if is_kept else mask
-    has_keys = ops.elementwise("gt", ops.reduce("sum", ops.as_float(is_open), -1, keepdims=True), 0.0)
-    # The lowest bias swallows every score, so that the keys weigh the same, as under a finite fill.
-    otherwise = _LOWEST if maskings[0].fill > -math.inf else -math.inf if zeroes_closed_rows else math.nan
-    return ops.select(has_keys, mask, otherwise)
+    has_finite_fill = maskings[0].fill > -math.inf
+    if not has_finite_fill and not zeroes_closed_rows:
+        return mask
+    open_keys = ops.reduce("sum", ops.as_float(ops.elementwise("ne", bias, -math.inf)), -1, keepdims=True)
+    # So low a bias swallows every score, so that the keys weigh the same, as under a finite fill.
+    return ops.select(ops.elementwise("gt", open_keys, 0.0), mask, _NEXT_LOWEST if has_finite_fill else -math.inf)
 
 
 def _finite(bias: Term) -> Term:
     """In the same order, with the lowest number in place of -inf."""
-    return where(call("eq", bias, -math.inf), _LOWEST, where(call("eq", bias, _LOWEST), _NEXT_LOWEST, bias))
+    return where(call("eq", bias, -math.inf), LOWEST, where(call("eq", bias, LOWEST), _NEXT_LOWEST, bias))
 
 
 def is_causal(masking: Masking, scores: Shape) -> bool:

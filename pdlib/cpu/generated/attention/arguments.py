@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from pdlib.cpu.codegen.registers import Operand, Register, as_register, minimum
 from pdlib.cpu.generated.attention.rows import LINE, Rows
 from pdlib.cpu.kernel import Places
 from pdlib.cpu.runtime.program import Ref
-from pdlib.desc.array_ops.attention import Attention
+from pdlib.desc.array_ops.attention import LOWEST, Attention
 from pdlib.desc.op import Descs
 
 
@@ -47,7 +48,8 @@ def problem_arguments(op: Attention, mds: Descs, at: Places) -> list[Ref | int |
     """What `Problem` reads."""
     (batch, heads, queries, _), (_, groups, keys, _) = mds["query"].shape, mds["key"].shape
     lookahead = 0 if op.is_causal else keys
-    arguments: list[Ref | int | float] = [float(op.scale), batch, groups, heads // groups, queries, keys, lookahead]
+    arguments: list[Ref | int | float] = [float(op.scale), LOWEST if op.nan_if_closed else math.nan]
+    arguments += [batch, groups, heads // groups, queries, keys, lookahead]
     for name, md in mds.items():
         shape, strides = md.shape, md.element_strides
         arguments += [at[name], *(strides[axis] if shape[axis] > 1 else 0 for axis in range(3))]
@@ -58,7 +60,7 @@ class Problem:
     """The sizes and the tensors of a call, inside the kernel."""
 
     def __init__(self, launch: Launch, settings: Settings) -> None:
-        self.settings, self.scale = settings, launch.real()
+        self.settings, self.scale, self.nan_up_to = settings, launch.real(), launch.real()
         self.batch, self.groups, self.group_size, self.queries, self.keys, self.lookahead = launch.integers(6)
         self.tensors = {
             name: Heads(

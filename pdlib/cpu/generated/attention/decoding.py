@@ -24,7 +24,7 @@ from pdlib.cpu.generated.attention.rows import (
     store_vectors,
     vectors_of,
 )
-from pdlib.cpu.generated.attention.softmax import normalised, reciprocal, shift_for, weight
+from pdlib.cpu.generated.attention.softmax import final_total, normalised, reciprocal, shift_for, weight
 
 DECODING_KEY_BLOCK = 128
 MOST_DECODED_ROWS = 256  # queries, over all the heads of a group
@@ -184,6 +184,8 @@ def _merge(problem: Problem, start: Pointer, unit: Register, parts: Register) ->
             total.value = total.value + factor * records.totals.load(row * LINE)
             for column, merged in zip(columns, sums, strict=True):
                 merged.value = merged.value + factor * (records.sums + row * padded_width(width)).load(column)
-        factor = reciprocal(across(Register.__add__, total.value))
+        factor = reciprocal(
+            across(Register.__add__, final_total(total.value, largest.value, vector(problem.nan_up_to)))
+        )
         dst = problem.tensors["dst"].at(sample, group * problem.group_size + member, query).start
         store_vectors(dst, width, [normalised(merged.value, factor) for merged in sums])

@@ -21,7 +21,7 @@ from pdlib.cpu.generated.attention.products import (
 )
 from pdlib.cpu.generated.attention.rows import store_vectors, vectors_of
 from pdlib.cpu.generated.attention.scores import QueryBlock, alternating, room_for_scores
-from pdlib.cpu.generated.attention.softmax import normalised, reciprocal, shift_for, weight
+from pdlib.cpu.generated.attention.softmax import final_total, normalised, reciprocal, shift_for, weight
 
 
 @lru_cache(maxsize=64)
@@ -71,7 +71,7 @@ def _attend(problem: Problem, room: Mapping[str, Pointer], block: QueryBlock) ->
             nonzero_terms=lambda queries: problem.visible_keys(block.first + queries) - first_key,
             in_pairs=problem.settings.is_bf16,
         )
-    _write(problem.settings, room, block)
+    _write(problem, room, block)
 
 
 def _weigh(room: Mapping[str, Pointer], query: Register, count: Register, in_pairs: bool) -> None:
@@ -100,10 +100,13 @@ def _weigh(room: Mapping[str, Pointer], query: Register, count: Register, in_pai
     room["totals"].store(query, room["totals"].load(query) * factor + total.value)
 
 
-def _write(settings: Settings, room: Mapping[str, Pointer], block: QueryBlock) -> None:
+def _write(problem: Problem, room: Mapping[str, Pointer], block: QueryBlock) -> None:
+    settings = problem.settings
     lanes, width, dst = target().lanes, settings.value_width, block.rows("dst")
     with loop(0, block.count, lanes) as query:
-        room["factors"].store(query, reciprocal(room["totals"].load(query)))
+        totals = final_total(room["totals"].load(query), room["largest"].load(query), vector(problem.nan_up_to))
+        room["totals"].store(query, totals)
+        room["factors"].store(query, reciprocal(totals))
     with loop(0, block.count) as query:
         sums, factor = room["sums"] + query * padded_width(width), vector(room["factors"][query])
         store_vectors(dst.row(query), width, [normalised(part, factor) for part in vectors_of(sums, width)])

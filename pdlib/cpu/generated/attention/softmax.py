@@ -16,6 +16,11 @@ def shift_for(largest: Register) -> Register:
     return select(largest.eq(-math.inf), 0.0, largest)
 
 
+def final_total(total: Register, largest: Register, nan_up_to: Register) -> Register:
+    """The sum of a query's weights, or NaN if its largest score is at most `nan_up_to`, which is NaN for never."""
+    return select(largest <= nan_up_to, math.nan, total)
+
+
 def reciprocal(total: Register) -> Register:
     """What makes the weights add up to 1, or 0 if no key is open."""
     return select(total.eq(0.0), 0.0, 1.0 / total)
