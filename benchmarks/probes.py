@@ -91,7 +91,7 @@ def first_call(name: str, file: str, input_file: str, threads: int) -> tuple[dic
         from pdlib import nn
 
         imported, model = time.perf_counter(), NETWORKS[name].build(nn)
-        model.load_state_dict(load_file(file))
+        model.load_state_dict(load_file(file), assign=True)
         loaded, result = time.perf_counter(), model(x)
     else:
         from benchmarks.runtimes import load_openvino, openvino_request

@@ -6,13 +6,12 @@ from pdlib.cpu.engine import CpuEngine
 from pdlib.cpu.info import info
 from pdlib.cpu.kernel import numpy_kernel
 from pdlib.cpu.memory import Memory
-from pdlib.cpu.onednn.c_memory_desc import tag_number
 from pdlib.cpu.primitive import Primitive
 from pdlib.cpu.registration import register_implementation
 from pdlib.cpu.runtime.handle import live_handles
 from pdlib.cpu.runtime.threads import get_num_threads, set_num_threads
 from pdlib.desc.attr import Attr
-from pdlib.desc.engine import block_checks, set_default_engine
+from pdlib.desc.engine import set_default_engine
 from pdlib.desc.kinds.batch_norm import BatchNormBwdPD, BatchNormFwdPD
 from pdlib.desc.kinds.binary import BinaryPD
 from pdlib.desc.kinds.convolution import (
@@ -133,4 +132,3 @@ __all__ = [
 ]
 
 set_default_engine(CpuEngine())
-block_checks.append(tag_number)

@@ -80,7 +80,7 @@ def pretrained() -> MiniLM:
 
     model, arrays = MiniLM(), load_file(hf_hub_download(REPOSITORY, "model.safetensors"))
     # The checkpoint also holds BERT's pooler, which sentence embeddings do not use.
-    model.load_state_dict({name: arrays[name] for name in model.state_dict()})
+    model.load_state_dict({name: arrays[name] for name in model.state_dict()}, assign=True)
     return model
 
 

@@ -52,7 +52,7 @@ def pretrained() -> ResNet18:
     from huggingface_hub import hf_hub_download
 
     model = ResNet18()
-    model.load_state_dict(load_file(hf_hub_download(REPOSITORY, "model.safetensors")))
+    model.load_state_dict(load_file(hf_hub_download(REPOSITORY, "model.safetensors")), assign=True)
     return model
 
 

@@ -122,7 +122,7 @@ def load(path: str | Path, config: Config) -> SmolLM:
 
     def filled(module: Any, prefix: str) -> Any:
         for name, _ in module.named_parameters():
-            module.load_state_dict({name: read_bf16(path, f"{prefix}.{name}")}, strict=False)
+            module.load_state_dict({name: read_bf16(path, f"{prefix}.{name}")}, strict=False, assign=True)
         return module
 
     model: SmolLM = filled(SmolLM(config._replace(layers=0)), "model")

@@ -9,8 +9,10 @@ from pdlib.cpu.entry import Implementation
 from pdlib.cpu.implementations import IMPLEMENTATIONS
 from pdlib.cpu.kernel import Kernel, with_pinned_layouts
 from pdlib.cpu.memory import Memory
+from pdlib.cpu.onednn.c_memory_desc import tag_number
 from pdlib.cpu.primitive import Primitive
 from pdlib.desc.features import Features
+from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError, LayoutError, UnimplementedError
 
@@ -39,6 +41,10 @@ class CpuEngine:
         """A checked, read-only copy of `value` in the layout that `choice` takes."""
         return Slot(request, choice, name).pack(value)
 
+    def expect_known_blocks(self, md: MemoryDesc) -> None:
+        """Refuse a blocked layout for which oneDNN has no tag."""
+        tag_number(md)
+
 
 def fastest(request: Request) -> Kernel:
     """The kernel for a step of a plan: as `CpuEngine.choose`, but entries that lead in plans are asked first."""
@@ -58,6 +64,7 @@ def _first(request: Request, entries: Iterable[Implementation]) -> Kernel:
                 return kernel
             slow = slow or kernel
     if slow is None:
+        reasons.sort(key=lambda reason: not reason.startswith("onednn:"))  # the one that users most want
         raise UnimplementedError("\n  ".join([f"No implementation takes this {request.kind}:", *reasons]))
     return slow
 

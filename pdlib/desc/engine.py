@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -82,10 +82,11 @@ class Engine(Protocol):
     def pack(self, request: Request, choice: Any, name: str, value: Any) -> Memory:
         """A read-only copy of `value` in the layout chosen for the argument `name`."""
 
+    def expect_known_blocks(self, md: MemoryDesc) -> None:
+        """Raise `LayoutError` for a blocked layout that no kernel or reorder could take."""
+
 
 _default: list[Engine] = []
-# Each raises `LayoutError` for a blocked layout that its library cannot describe.
-block_checks: list[Callable[[MemoryDesc], object]] = []
 
 
 def set_default_engine(engine: Engine) -> None:

@@ -13,7 +13,7 @@ from attrs import field, frozen
 
 from pdlib.desc.checks import MAX_NBYTES, Shape, as_shape, axis_index, integer
 from pdlib.desc.dtypes import DTYPES, ITEMSIZES, Array, byte_count, type_name
-from pdlib.desc.engine import OpaqueLayout, block_checks
+from pdlib.desc.engine import OpaqueLayout, default_engine
 from pdlib.desc.picture import draw
 from pdlib.desc.tags import ABSTRACT, Blocks, Tag, parse_tag
 from pdlib.errors import ArgumentError, LayoutError, ShapeError
@@ -231,8 +231,7 @@ class MemoryDesc:
 def expect_known_blocks(md: MemoryDesc) -> None:
     """Refuse a blocked layout that no kernel or reorder could take. Only such a layout loads the library."""
     if md.blocks:
-        for check in block_checks:
-            check(md)
+        default_engine().expect_known_blocks(md)
 
 
 def in_logical_order(array: Array, axes: str | None) -> Array:

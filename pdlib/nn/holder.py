@@ -13,7 +13,7 @@ from pdlib.errors import ArgumentError
 from pdlib.graph.constants import current_states
 from pdlib.graph.trace import current
 from pdlib.tracing.arrays import as_array
-from pdlib.tracing.parameter import Parameter, assign
+from pdlib.tracing.parameter import Parameter, give_values
 from pdlib.tracing.traced import fixed_copy
 from pdlib.tracing.watching import Observed
 
@@ -140,8 +140,11 @@ class Holder(Observed):
         states = current_states(named.values())
         return {name: at.array if current.get() else states[at].array.view() for name, at in named.items()}
 
-    def load_state_dict(self, arrays: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Copy `arrays` into the parameters: all of them or, on an error, none. `strict` wants every key to match."""
+    def load_state_dict(self, arrays: Mapping[str, Any], strict: bool = True, assign: bool = False) -> IncompatibleKeys:
+        """Copy `arrays` into the parameters: all of them or, on an error, none. `strict` wants every key to match.
+
+        `assign=True` takes the arrays themselves where it can, and makes those read-only. That saves time and memory.
+        """
         if not isinstance(arrays, Mapping):
             raise ArgumentError(f"arrays: expected a mapping from names to arrays, got {type(arrays).__name__}")
         state, given = self._named_state(only_persistent=True), set(arrays)
@@ -152,13 +155,13 @@ class Holder(Observed):
             raise ArgumentError(
                 f"arrays: expected the keys of state_dict(); missing {missing}, unexpected {unexpected}"
             )
-        assign({state[name]: (name, arrays[name]) for name in state if name in given})
+        give_values({state[name]: (name, arrays[name]) for name in state if name in given}, flag("assign", assign))
         return IncompatibleKeys(missing, unexpected)
 
     def __setattr__(self, name: str, value: Any) -> None:
         held = vars(self).get(name)
         if isinstance(held, Parameter) and not isinstance(value, Parameter) and value is not None:
-            assign({held: (name, value)})
+            give_values({held: (name, value)})
             return
         if name in self._persistent and isinstance(value, np.ndarray):  # it was registered as None
             value = Parameter(value, requires_grad=False)

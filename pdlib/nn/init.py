@@ -15,7 +15,7 @@ from pdlib.desc.dtypes import Array
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.errors import ArgumentError
 from pdlib.graph.constants import Deferred, replace
-from pdlib.tracing.parameter import Parameter, assign
+from pdlib.tracing.parameter import Parameter, give_values
 
 __all__ = [
     "calculate_gain",
@@ -74,7 +74,7 @@ def new_uniform(shape: Shape, fan_in: float) -> Parameter:
 
 def _filled(tensor: Target, make: Callable[[Shape], Any]) -> Target:
     if isinstance(tensor, Parameter):
-        assign({tensor: ("tensor", make(tensor.shape))})
+        give_values({tensor: ("tensor", make(tensor.shape))})
     elif isinstance(tensor, np.ndarray) and tensor.flags.writeable:
         tensor[...] = make(tensor.shape)
     else:

@@ -13,7 +13,7 @@ from pdlib.desc.table import Table
 from pdlib.errors import ArgumentError, DTypeError, LayoutError, ShapeError
 from pdlib.graph.passes.lossless import Outdated
 from pdlib.graph.printer import equations
-from pdlib.graph.trace import PRECISIONS, Trace
+from pdlib.graph.trace import PRECISIONS, Trace, current
 from pdlib.plan.report import Profile, Step, explanation, steps_of
 from pdlib.plan.schedule import Sizes
 from pdlib.plan.template import Instance, Template
@@ -21,6 +21,7 @@ from pdlib.plan.tuning import timing_tuner
 from pdlib.plan.weights import Arrays
 from pdlib.tracing.arrays import converted
 from pdlib.tracing.recording import record
+from pdlib.tracing.refusals import untraceable
 from pdlib.tracing.tree import call_signature, describe, expect_shape, mirrored, without_sizes
 
 
@@ -59,6 +60,8 @@ class Plan:
 
     def __call__(self, *arguments: Any, out: Any = None, **options: Any) -> Any:
         """Run on arrays of the example's shapes. The results are fresh arrays, or `out`, which mirrors them."""
+        if current.get() is not None:
+            raise untraceable("it calls a compiled plan. Call the function or the module that the plan was made from")
         form, arrays = call_signature(arguments, options)
         if form != self._form:
             arrays = self._converted(form, arrays)

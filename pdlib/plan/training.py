@@ -25,6 +25,7 @@ from pdlib.plan.arena import Arena
 from pdlib.plan.executable import Executable
 from pdlib.plan.lowering import ARENA, TAPE, Call, Held, Location, Lowering, Storage
 from pdlib.plan.orders import wanted_orders
+from pdlib.plan.report import explanation, steps_of
 from pdlib.plan.schedule import Schedule, Sizes
 from pdlib.plan.template import OutputTypes
 from pdlib.tracing.arrays import as_f32
@@ -213,6 +214,12 @@ class Backward:
         if on_grad is not None and not callable(on_grad):
             raise ArgumentError(f"on_grad: expected a function of a name and a gradient, got {on_grad!r}")
         return self.plan.run_backward(self, dy, on_grad, bool(input_gradients))
+
+    def explain(self) -> str:
+        """The steps of the forward and the backward pass, as `Plan.explain` shows them."""
+        backward = self.plan.backward(self.plan.template.variant(True, False, False))
+        passes = {"forward": self.plan.forward, "backward": backward}
+        return "\n\n".join(f"{name}: {explanation(steps_of(it), it.arena_nbytes)}" for name, it in passes.items())
 
     def __del__(self) -> None:
         self._spare[:] = [self.tape]

@@ -145,17 +145,15 @@ class Parameter(Stored, Opaque, NDArrayOperatorsMixin):
         return f"Parameter(shape={self.shape})"
 
 
-def assign(given: Mapping[Parameter, tuple[str, Any]]) -> None:
-    """Give each parameter a copy of its values, which come with a name for errors: all of them or none."""
+def give_values(given: Mapping[Parameter, tuple[str, Any]], may_share: bool = False) -> None:
+    """Give each parameter its values, which come with a name for errors: all of them or none."""
     if current.get() is not None:
         raise untraceable("a parameter is changed inside `forward`. Return the new values, and assign them outside")
     arrays = {}
     for parameter, (name, values) in given.items():
         array = parameter.checked(name, values)
-        # A conversion has made a copy already.
-        arrays[parameter] = (
-            array if isinstance(values, np.ndarray) and not np.may_share_memory(array, values) else array.copy()
-        )
+        needs_no_copy = isinstance(values, np.ndarray) and (may_share or not np.may_share_memory(array, values))
+        arrays[parameter] = array if needs_no_copy else array.copy()
     replace(arrays)
 
 

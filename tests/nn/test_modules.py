@@ -176,3 +176,20 @@ def test_a_new_layer_holds_its_weights_once(kind):
     finally:
         tracemalloc.stop()
     assert nbytes <= peak < 1.1 * nbytes
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_only_assigned_weights_are_shared_with_the_caller(rng, assign):
+    layer, x = nn.Linear(3, 2), normal(rng, 4, 3)
+    arrays = {"weight": normal(rng, 2, 3), "bias": rng.standard_normal(2)}
+    layer.load_state_dict(arrays, assign=assign)
+    assert np.shares_memory(layer.state_dict()["weight"], arrays["weight"]) == assign
+    assert (arrays["weight"].flags.writeable, arrays["bias"].flags.writeable) == (not assign, True)
+    assert_close(layer(x), x @ arrays["weight"].T + arrays["bias"])
+
+
+def test_a_backward_pass_explains_both_passes(rng):
+    _, backward = nn.Linear(3, 2).vjp(normal(rng, 4, 3))
+    forward_table, backward_table = backward.explain().split("\n\n")
+    assert forward_table.startswith("forward: ") and "backward_data" not in forward_table
+    assert "inner_product backward_data" in backward_table and "inner_product backward_weights" in backward_table

@@ -115,3 +115,10 @@ def test_split_follows_numpy(rng):
 def test_bad_slices(function):
     with pytest.raises(pdlib.Error, match=r"^(index|sections): expected"):
         pdlib.compile(function, np.ones(4))
+
+
+def test_a_plan_inside_a_trace_is_refused_since_its_result_would_go_stale():
+    x = np.ones((2, 3), np.float32)
+    inner = pdlib.compile(pdlib.nn.Linear(3, 3), x)
+    with pytest.raises(pdlib.TraceError, match="calls a compiled plan"):
+        pdlib.compile(lambda y: y + inner(x), x)

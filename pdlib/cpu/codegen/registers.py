@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from pdlib.cpu.codegen.writer import current
 BITS = {"bool": 1, "f32": 32, "f64": 64} | {f"{sign}{bits}": bits for sign in "su" for bits in (8, 16, 32, 64)}
 
 
+@cache
 def llvm_type(kind: str, lanes: int = 0) -> str:
     """LLVM's name for a scalar of the type `kind`, or for a vector of them."""
     element = {"f32": "float", "f64": "double", "pointer": "ptr"}.get(kind) or f"i{BITS[kind]}"
@@ -46,25 +48,17 @@ class Register:
     A product may fuse with the sum that uses it. `//`, which is for integers, and `%` round towards zero.
     """
 
-    __slots__ = ("kind", "lanes", "name")
+    __slots__ = ("kind", "lanes", "name", "type", "typed")
 
     def __init__(self, kind: str, lanes: int, name: str) -> None:
         self.kind, self.lanes, self.name = kind, lanes, name
+        self.type = llvm_type(kind, lanes)
+        self.typed = f"{self.type} {name}"  # as an instruction's argument
 
     @property
     def is_float(self) -> bool:
         """Whether it is f32 or f64."""
         return self.kind[0] == "f"
-
-    @property
-    def type(self) -> str:
-        """LLVM's name for its type."""
-        return llvm_type(self.kind, self.lanes)
-
-    @property
-    def typed(self) -> str:
-        """The value as an instruction's argument."""
-        return f"{self.type} {self.name}"
 
     def like(self, instruction: str) -> Register:
         """The result of an instruction that gives this value's type."""
@@ -165,6 +159,9 @@ def as_register(operand: Operand) -> Register:
 
 def alike(*operands: Operand) -> list[Register]:
     """The operands in one type and width."""
+    match operands:
+        case (Register() as first, Register() as second) if first.type == second.type and first.kind == second.kind:
+            return [first, second]  # a shortcut for most operations
     values = [operand for operand in operands if isinstance(operand, Register)] or [as_register(operands[0])]
     kind, lanes = values[0].kind, max(value.lanes for value in values)
     if any(value.kind != kind for value in values):
