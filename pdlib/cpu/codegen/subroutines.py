@@ -20,7 +20,7 @@ class Subroutine(NamedTuple):
     """Code for a kernel to call, with the arguments that all its calls share."""
 
     code: Code
-    bound: Sequence[Ref | int] = ()
+    bound: Sequence[Ref | float] = ()
 
 
 class Callee:
@@ -67,7 +67,7 @@ def add_calling(
     program: Program, code: Code, threads: int, subroutines: Sequence[Subroutine | None], *arguments: Ref | int
 ) -> None:
     """Append a kernel that reads a `Callee` for each of `subroutines`, and then its `arguments`."""
-    positions, words = list[int](), list(arguments)
+    positions, words = list[int](), list[Ref | float](arguments)
     for subroutine in subroutines:
         positions.append(1 + len(subroutines) + len(words) if subroutine else 0)
         if subroutine:

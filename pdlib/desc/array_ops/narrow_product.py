@@ -15,7 +15,8 @@ U8_ZERO = 128  # the u8 weight that stands for 0
 
 @frozen
 class NarrowProduct(ArrayOp):
-    """`dst[n, o, ...]` is the sum over `c` of `src[n, c, ...] * smoothing[c] * weights[o, c]`.
+    """`dst[n, o, ...]` is the sum over `c` of `src[n, c, ...] * smoothing[c] * weights[o, c]`, times
+    `weights_scale[o]`, plus `bias[o]`.
 
     With the `arithmetic` "f32", s8 or bf16 weights are widened. With "bf16", src is rounded to the weights' type. With
     "int8" the weights are u8, and each row of src is rounded to s8 with scales of its own; only this takes `smoothing`.
@@ -34,6 +35,8 @@ class NarrowProduct(ArrayOp):
             "src": Tensor("nc*"),
             "weights": weights,
             "smoothing": Tensor("x", "vector", True),
+            "weights_scale": Tensor("x", "vector", True),
+            "bias": Tensor("x", "vector", True),
             "dst": Tensor("nc*"),
         }
 
@@ -44,4 +47,5 @@ class NarrowProduct(ArrayOp):
         """The product without the rounding of src."""
         weights = arrays["weights"].astype(np.float64) - U8_ZERO * (self.arithmetic == "int8")
         rows = np.moveaxis(arrays["src"], 1, -1).astype(np.float64) * arrays.get("smoothing", 1)
-        arrays["dst"][...] = np.moveaxis(rows @ weights.T, -1, 1)
+        result = rows @ weights.T * arrays.get("weights_scale", 1) + arrays.get("bias", 0)
+        arrays["dst"][...] = np.moveaxis(result, -1, 1)

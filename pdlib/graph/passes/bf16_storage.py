@@ -1,4 +1,4 @@
-"""Values between steps in bf16, wherever they would be rounded anyway."""
+"""Values between steps in bf16, where their readers take them so."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from pdlib.desc.array_ops import terms
+from pdlib.desc.array_ops.epilogue import Epilogue
 from pdlib.desc.array_ops.expression import Expression
 from pdlib.desc.array_ops.narrow_product import NarrowProduct
 from pdlib.desc.array_ops.views import Reshape
+from pdlib.desc.kinds.convolution import Convolution
 from pdlib.graph import ops
 from pdlib.graph.node import Node, Value, ordered
 from pdlib.graph.passes.simplify import common_subexpressions
@@ -21,15 +23,23 @@ _CAST = Expression(1, (terms.cast(terms.source(0), "bf16"),))
 def stored_narrow(roots: Sequence[Value]) -> list[Value]:
     """The graph with each value rounded once, by the step that makes it if that can, and no f32 copy left unread."""
     roots = rewrite(_signs_from_copies(roots), common_subexpressions())
-    return _written_by_expressions(_written_by_dense_layers(roots))
+    return _written_by_expressions(_written_by_products(roots))
 
 
-def _is_bf16_product(node: Node) -> bool:
+def _is_dense_layer(node: Node) -> bool:
     return isinstance(node.op, NarrowProduct) and node.op.arithmetic == "bf16"
 
 
-def _written_by_dense_layers(roots: Sequence[Value]) -> list[Value]:
-    """A dense layer writes bf16 if all its readers would round anyway, which changes no result."""
+def _can_write_bf16(node: Node) -> bool:
+    is_inference = isinstance(node.op, Convolution) and node.prop_kind == "forward_inference"
+    return _is_dense_layer(node) or (is_inference and node.inputs["src"].data_type == "bf16")
+
+
+def _written_by_products(roots: Sequence[Value]) -> list[Value]:
+    """A product writes bf16 if all its readers round.
+
+    So that a residual block moves half the bytes, an image that joins the epilogue of such a product is rounded too.
+    """
     nodes, rounding = ordered(roots), Counter[Value]()
     uses, new = use_counts(nodes, roots), dict[Value, Value]()
 
@@ -37,12 +47,10 @@ def _written_by_dense_layers(roots: Sequence[Value]) -> list[Value]:
         return rounding[value] == uses[value]
 
     for node in reversed(nodes):
-        if (
-            _is_bf16_product(node)
-            or node.op == _CAST
-            or (isinstance(node.op, Reshape) and is_only_rounded(node.output))
-        ):
+        if _is_dense_layer(node) or node.op == _CAST or (isinstance(node.op, Reshape) and is_only_rounded(node.output)):
             rounding[next(iter(node.inputs.values()))] += 1
+        if node.epilogue and _can_write_bf16(node) and node.output.ndim > 3:
+            rounding.update(node.inputs[name] for name in node.epilogue.operands)
     for old in nodes:
         node = with_inputs(old, new)
         first = next(iter(node.inputs.values()), None)
@@ -50,11 +58,23 @@ def _written_by_dense_layers(roots: Sequence[Value]) -> list[Value]:
         if first and is_fed_bf16 and node.op == _CAST:
             new[old.output] = first
             continue
-        if (is_fed_bf16 and isinstance(node.op, Reshape)) or (_is_bf16_product(node) and is_only_rounded(old.output)):
+        if node is not old and node.epilogue:
+            node = node.but(epilogue=_widening(node.epilogue, old, node))
+        if (is_fed_bf16 and isinstance(node.op, Reshape)) or (_can_write_bf16(node) and is_only_rounded(old.output)):
             node = node.but(types={"dst": (node.output.shape, "bf16")})
         if node is not old:
             new |= zip(old.outputs.values(), node.outputs.values(), strict=True)
     return [new.get(root, root) for root in roots]
+
+
+def _widening(epilogue: Epilogue, old: Node, new: Node) -> Epilogue:
+    """`epilogue`, for operands that have become bf16."""
+    widened = {
+        terms.source(position): terms.cast(terms.source(position, "bf16"), "f32")
+        for position, name in enumerate(epilogue.operands, 1)
+        if new.inputs[name].data_type != old.inputs[name].data_type
+    }
+    return evolve(epilogue, term=terms.rewritten([epilogue.term], lambda term: widened.get(term, term))[0])
 
 
 def _copies(nodes: Sequence[Node]) -> dict[Value, Value]:

@@ -16,7 +16,7 @@ from pdlib.graph.sizes import hint
 
 FEWEST_CHANNELS = 16  # of a group; fewer leave lanes idle
 SHALLOWEST_WINDOW = 256  # in inference, a window of this many values makes up for few channels
-FEWEST_WINOGRAD_PIXELS = 512  # with fewer, Winograd in f32 gains less than bf16
+FEWEST_WINOGRAD_PIXELS = 1024  # with fewer, Winograd in f32 gains less than bf16
 
 # In training, the weights and both sides of the layer are rounded at every step. Each value must be used this often.
 FEWEST_TRAINING_PIXELS = 64

@@ -7,7 +7,6 @@ from attrs import frozen
 
 from pdlib.cpu.codegen.target import target
 from pdlib.desc.array_ops import terms
-from pdlib.desc.array_ops.epilogue import Epilogue
 from pdlib.desc.array_ops.indexing import Gather
 from pdlib.desc.array_ops.narrow_product import U8_ZERO, NarrowProduct
 from pdlib.desc.array_ops.views import Reshape, Transpose
@@ -134,16 +133,6 @@ def is_shared(node: Node, tables: Container[Stored]) -> bool:
 def as_narrow_product(
     node: Node, op: NarrowProduct, inputs: dict[str, Value], note: str, steps: Source | None = None
 ) -> Node:
-    """`node` as `op`. The weights' steps and the bias go at the head of its epilogue."""
-    epilogue = node.epilogue or Epilogue(terms.source(0))
-    operands, result = {name: node.inputs[name] for name in epilogue.operands}, terms.source(0)
-    channels = (1, node.output.shape[1], *[1] * (node.output.ndim - 2))
-    if steps:
-        operands["steps"] = ops.from_source(steps, channels)
-        result *= terms.source(len(operands))
-    if bias := node.inputs.get("bias"):
-        operands["offsets"] = ops.add(Reshape(channels), bias)
-        result += terms.source(len(operands))
-    (term,) = terms.rewritten([epilogue.term], lambda part: result if part is terms.source(0) else part)
-    inputs = {"src": node.inputs["src"], **inputs, **operands}
-    return node.but(note, op=op, inputs=inputs, prop_kind="forward_inference", epilogue=Epilogue(term, tuple(operands)))
+    """`node` as `op`, with other weights among `inputs`, and their `steps`. Its bias and epilogue stay."""
+    scale = {"weights_scale": ops.from_source(steps, node.output.shape[1:2])} if steps else {}
+    return node.but(note, op=op, inputs={**node.inputs, **inputs, **scale}, prop_kind="forward_inference")

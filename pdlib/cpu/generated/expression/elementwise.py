@@ -3,7 +3,7 @@
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, first_lanes, stack_array
-from pdlib.cpu.codegen.registers import Register, minimum, transposed
+from pdlib.cpu.codegen.registers import Register, as_register, minimum, shuffle, transposed, vector
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.generated.expression.scope import Scope
 from pdlib.cpu.generated.expression.variant import Variant
@@ -22,6 +22,25 @@ def along_rows(launch: Launch, variant: Variant) -> None:
         loop(0, block.height) as row,
     ):
         _compute_row(Scope(arguments, moved(block.place, nest.strides, row)), block.span)
+
+
+def interleaved(launch: Launch, variant: Variant, count: int) -> None:
+    """For one output whose innermost axis has only `count` elements, as an image's colours. Vectors run across it."""
+    arguments, (result,) = Arguments(launch, variant), variant.formula.results
+    nest, innermost, width, lanes = arguments.nest(), arguments.nest(), arguments.width, target().lanes
+    picks = [position % count * lanes + position // count for position in range(count * lanes)]
+    with (
+        nest.blocks(arguments.origin, launch.share(nest.rows * vectors_in(width)), width) as block,
+        loop(0, block.height) as row,
+    ):
+        place = moved(block.place, nest.strides, row)
+        dst, parts = place[-1], [moved(place, innermost.strides, as_register(part)) for part in range(count)]
+        for at, mask in block.span.vectors():
+            values = [vector(Scope(arguments, part).vector(at, mask).values([result])[0]) for part in parts]
+            low, high = (shuffle(values[i % count], values[(i + 1) % count], range(2 * lanes)) for i in (0, 2))
+            for start in range(0, len(picks), lanes):
+                own_mask = None if mask is None else first_lanes((block.span.stop - at) * count - start)
+                dst.store(at * count + start, shuffle(low, high, picks[start : start + lanes]).to(dst.kind), own_mask)
 
 
 def in_bands(launch: Launch, variant: Variant, turned: tuple[int, ...], tile: tuple[int, int]) -> None:

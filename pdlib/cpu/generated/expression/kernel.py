@@ -21,6 +21,7 @@ NAME = "pdlib:expression"
 
 TENSOR_WORK = 3  # what an element of a tensor is worth in multiply-adds, beyond its instructions
 NARROW = 4  # an axis this short gets smaller tiles, and is not reduced within a vector
+MOST_INTERLEAVED = 32  # instructions, which are written once for each element of such an axis
 MOST_TURNED = 4  # sources that are transposed in tiles; further ones are gathered
 MOST_KEPT = 2**18  # elements of a row up to which costly terms are kept and not computed again
 SHORTEST_SPLIT = 4096  # elements of a reduction from which threads may share it
@@ -78,6 +79,9 @@ def _elementwise(formula: Formula, axes: list[Axis], threads: int) -> _Schedule:
     along, *others = axes or [_single(formula)]
     variant, lanes = variant_of(formula, _steps(along)), target().lanes
     strided = [operand for operand in range(len(formula.sources)) if along.strides[operand] > 1]
+    if strided and others and _is_worth_interleaving(formula, along, others[0]):
+        variant, words = variant_of(formula, _steps(others[0])), table(others[0], others[1:], [along])
+        return _Schedule(elementwise.interleaved, (variant, along.size), words)
     for position, (size, strides) in enumerate(others if strided else ()):
         if turned := tuple(operand for operand in strided if strides[operand] == 1)[:MOST_TURNED]:
             bands = Axis(-(-size // lanes), tuple(stride * lanes for stride in strides))
@@ -90,6 +94,13 @@ def _elementwise(formula: Formula, axes: list[Axis], threads: int) -> _Schedule:
         if variant_of(formula, variant.steps, spans).has_dear_row_terms:
             return _Reducing(formula, spans, threads).along_kept([along, *others[1:]], others[:1])
     return _Schedule(elementwise.along_rows, (variant,), table(along, others))
+
+
+def _is_worth_interleaving(formula: Formula, along: Axis, across: Axis) -> bool:
+    """Whether the one output is dense along both axes, of which the inner is short, and no source jumps across."""
+    *sources, output = across.strides
+    is_dense = len(formula.results) == 1 and (along.strides[-1], output) == (1, along.size)
+    return is_dense and along.size <= NARROW and max(sources) <= 1 and formula.instructions <= MOST_INTERLEAVED
 
 
 class _Reducing(NamedTuple):

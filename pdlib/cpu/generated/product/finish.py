@@ -9,9 +9,10 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.control import loop
 from pdlib.cpu.codegen.dots import to_bf16
 from pdlib.cpu.codegen.launch import Launch
-from pdlib.cpu.codegen.memory import Pointer
+from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.registers import Register, lane_numbers, maximum, minimum, vector
 from pdlib.cpu.codegen.subroutines import Subroutine, bound_arguments
+from pdlib.cpu.codegen.unrolling import unrelated
 from pdlib.cpu.generated.casts import stored_kind
 from pdlib.cpu.generated.formulas import evaluate, is_supported
 from pdlib.cpu.generated.tiles import in_fewest_vectors
@@ -36,6 +37,7 @@ class Strided(NamedTuple):
     outer: Shape
     inner: int
     data_type: str = "f32"
+    is_one_row: bool = False  # whatever the sizes, as a bias is
 
 
 def strided(name: str, md: MemoryDesc, inner_axis: int) -> Strided:
@@ -56,8 +58,25 @@ class Finish(NamedTuple):
         bound: list[Ref | int] = [sums_step]
         for tensor in self.tensors:
             bound += (at[tensor.name], *[0 if axis is None else tensor.outer[axis] for axis in axes], tensor.inner)
-        forms = tuple([(tensor.data_type, min(tensor.inner, 2)) for tensor in self.tensors[1:]])
-        return Subroutine(compiled(finish_rows, self.term, forms, self.tensors[0].data_type), bound)
+        dst, *operands = self.tensors
+        forms = [_Form(tensor.data_type, min(tensor.inner, 2), tensor.is_one_row) for tensor in operands]
+        term, factors = _without_factors(self.term, len(self.tensors))
+        code = compiled(finish_rows, term, (_Form(dst.data_type, 1, False), *forms), len(factors))
+        return Subroutine(code, [*bound, *factors])
+
+
+@lru_cache(maxsize=256)
+def _without_factors(term: Term, first_position: int) -> tuple[Term, tuple[float, ...]]:
+    """`term` with further sources for its factors, so that layers which differ only in their scales share code."""
+    factors: list[float] = []
+
+    def replaced(part: Term) -> Term:
+        if part.function != "mul" or part.data_type != "f32" or part.arguments[1].function != "number":
+            return part
+        factors.append(float(part.arguments[1].value))
+        return part.arguments[0] * source(first_position + len(factors) - 1)
+
+    return rewritten([term], replaced)[0], tuple(factors)
 
 
 def expect_f32(request: Request, may_round: bool = False) -> None:
@@ -83,7 +102,7 @@ def finish_of(request: Request, mds: dict[str, MemoryDesc], dst: str, column_axi
         if mds[name].ndim > 1:
             tensors.append(strided(name, mds[name], column_axis))
         else:
-            tensors.append(strided(name, mds[name], 0)._replace(outer=(0,) * len(tensors[0].outer)))
+            tensors.append(strided(name, mds[name], 0)._replace(outer=(0,) * len(tensors[0].outer), is_one_row=True))
     return Finish(epilogue.term, tensors)
 
 
@@ -118,46 +137,64 @@ def _is_computable(term: Term) -> bool:
     return term.data_type == "f32" and all(part.function != "index" and is_supported(part) for part in parts)
 
 
-class _Rows:
-    """The part of a tensor that one call covers. `spacing` is 0 if a row repeats one value, 1 if it is contiguous."""
+class _Form(NamedTuple):
+    """What the code knows of a tensor. `spacing` is 0 if a row repeats one value, and 1 if it is contiguous."""
 
-    def __init__(self, bound: Launch, corner: list[Register], data_type: str, spacing: int) -> None:
-        self._start, self._spacing = bound.pointer(stored_kind(data_type)), spacing
+    data_type: str
+    spacing: int
+    is_one_row: bool
+
+
+class _Cursor:
+    """Runs down a column of vectors, in the part of a tensor that one call covers."""
+
+    def __init__(self, bound: Launch, corner: list[Register], form: _Form) -> None:
+        self._start, self._form = bound.pointer(stored_kind(form.data_type)), form
         steps = bound.integers(len(corner))
-        for position, step in zip(corner, steps, strict=True):
+        for position, step in list(zip(corner, steps, strict=True))[-1 if form.is_one_row else 0 :]:
             self._start += position * step
         self._row_step, self._column_step = steps[-2:]
 
-    def at(self, row: Register, column: Register) -> Pointer:
-        return self._start + column * (self._column_step if self._spacing > 1 else self._spacing) + row * self._row_step
+    def start(self, column: Register, mask: Register | None) -> None:
+        spacing = self._form.spacing
+        place = self._start + column * (self._column_step if spacing > 1 else spacing)
+        self._mask, self._address = mask, Variable(place.address)
+        self._only_row = self._load(place) if self._form.is_one_row else None
 
-    def load(self, row: Register, column: Register, mask: Register | None) -> Register:
-        place = self.at(row, column)
-        if self._spacing > 1:
-            return place.gather(lane_numbers("s64") * self._column_step, mask)
-        return place.load(0, mask) if self._spacing else vector(place[0])
+    def advance(self, height: Register) -> Pointer:
+        """This row's place. It also prefetches what the next call will want."""
+        place = unrelated(Pointer(self._start.kind, self._address.value))
+        self._address.value = (place + self._row_step).address
+        if self._form.spacing == 1:
+            place.prefetch(height * self._row_step)
+        return place
 
-    def prefetch(self, row: Register, column: Register) -> None:
-        if self._spacing == 1:
-            self.at(row, column).prefetch()
+    def read(self, height: Register) -> Register:
+        return self._load(self.advance(height)) if self._only_row is None else self._only_row
+
+    def _load(self, place: Pointer) -> Register:
+        if self._form.spacing > 1:
+            return place.gather(lane_numbers("s64") * self._column_step, self._mask)
+        return place.load(0, self._mask) if self._form.spacing else vector(place[0])
 
 
-def finish_rows(call: Launch, term: Term, forms: tuple[tuple[str, int], ...], dst_type: str) -> None:
+def finish_rows(call: Launch, term: Term, forms: tuple[_Form, ...], factors: int) -> None:
     """Called with the sums, their rows and columns, and their corner in dst: batch indices, row and column."""
     bound = bound_arguments(call)
     sums, (height, columns, *corner), sums_step = call.pointer(), call.integers(4 + BATCH_AXES), bound.integer()
-    dst, *operands = (_Rows(bound, corner, *form) for form in ((dst_type, 1), *forms))
+    dst, *operands = (_Cursor(bound, corner, form) for form in forms)
+    numbers = [vector(bound.real()) for _ in range(factors)]
 
-    def finish_vector(row: Register, column: Register, mask: Register | None) -> None:
-        sources = [sums.load(row * sums_step + column), *[operand.load(row, column, mask) for operand in operands]]
-        for tensor in (dst, *operands):
-            tensor.prefetch(row + height, column)  # what the next call will want
+    def finish_vector(total: Register, mask: Register | None) -> None:
+        sources = [total, *[operand.read(height) for operand in operands], *numbers]
         (result,) = evaluate([term], lambda leaf: sources[leaf.value])
-        dst.at(row, column).store(0, _stored(result, dst_type), mask)
+        dst.advance(height).store(0, _stored(result, forms[0].data_type), mask)
 
     for column, mask in in_fewest_vectors(columns):
+        for tensor in (dst, *operands):
+            tensor.start(column, mask)
         with loop(0, height) as row:
-            finish_vector(row, column, mask)
+            finish_vector(sums.load(row * sums_step + column), mask)
 
 
 def _stored(result: Register, dst_type: str) -> Register:

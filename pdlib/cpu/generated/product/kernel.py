@@ -64,6 +64,8 @@ def product_kernel(request: Request) -> Kernel:
     )
     if may_round and arithmetic == "f32" and _repays_rounding(problem, rows, left_steps[-1]):
         arithmetic = "bf16"
+    elif arithmetic == "bf16" and problem.left.data_type != mds["src"].data_type:
+        arithmetic = "bf16_words"
     reading, products, in_a_word = _reading(problem, rows, arithmetic), math.prod(batch), IN_A_WORD[arithmetic]
     words = -(-problem.depth // in_a_word)
     threads = threads_for_work(products * columns * (words * max(rows, A_WEIGHT) + rows * A_RESULT))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pdlib.cpu.generated.product.finish import BATCH_AXES, Finish, Strided, finish_of, strided, with_adjacent
 from pdlib.cpu.generated.product.panels import IN_A_WORD, LINE, in_panels, panel_width
 from pdlib.cpu.generated.product.windows import channels_last_source, window_arguments
-from pdlib.cpu.generated.product.words import in_words
+from pdlib.cpu.generated.product.words import has_whole_words, in_words
 from pdlib.desc.array_ops.narrow_product import NarrowProduct
 from pdlib.desc.checks import Shape
 from pdlib.desc.kinds.convolution import Convolution
@@ -27,6 +27,10 @@ class Right(NamedTuple):
     width: int
     packed_panel: int = 0  # the size of a panel, if the operand is stored in panels
     data_type: str = "f32"
+
+    def in_words(self, in_a_word: int) -> "Right":
+        """Packed weights, for a left operand that comes in words."""
+        return self._replace(packed_panel=self.packed_panel // in_a_word, data_type="f32")
 
 
 class Problem(NamedTuple):
@@ -98,6 +102,8 @@ def _narrow(request: Request, op: NarrowProduct, mds: dict[str, MemoryDesc]) -> 
     else:
         right = _packed(mds, 0, len(outer), IN_A_WORD[op.arithmetic])
     mds["src"], right = src, right._replace(data_type=mds["weights"].data_type)
+    if op.arithmetic == src.data_type == "bf16" and has_whole_words(src):
+        src, right = in_words(src), right.in_words(2)
     return Problem(outer, src.shape[1], columns, strided("src", src, 1), right, finish_of(request, mds, "dst", 1))
 
 
@@ -122,8 +128,7 @@ def _convolution(request: Request, op: Convolution, mds: dict[str, MemoryDesc]) 
     if is_thin and mds["weights"].is_any:
         raise UnimplementedError("oneDNN is faster for overlapping windows with few output channels")
     if not mds["weights"].is_plain:
-        right = _packed(mds, 0, len(outer), in_a_word)
-        right = right._replace(packed_panel=right.packed_panel // in_a_word)
+        right = _packed(mds, 0, len(outer), in_a_word).in_words(in_a_word)
     elif taps == in_a_word == 1:
         right = _plain(mds, "weights", 0, 1, (0,) * len(outer))
     else:

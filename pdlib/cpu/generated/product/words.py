@@ -1,4 +1,4 @@
-"""Convolutions whose source is already narrow. Neighbouring channels make 32-bit words, which move as f32 would."""
+"""Products whose source is already narrow. Neighbouring channels make 32-bit words, which move as f32 would."""
 
 from pdlib.cpu.codegen.target import target
 from pdlib.desc.dtypes import ITEMSIZES
@@ -23,14 +23,18 @@ def word_arithmetic(request: Request) -> str:
     return "bf16_words" if is_bf16 else "u8_words"
 
 
+def has_whole_words(src: MemoryDesc) -> bool:
+    """Whether each pixel of channels-last data is a whole number of words, and starts at one."""
+    counts = [step for size, step in zip(src.shape, src.element_strides, strict=True) if size > 1 < step]
+    return not any(count * ITEMSIZES[src.data_type] % 4 for count in (src.shape[1], *counts))
+
+
 def in_words(src: MemoryDesc) -> MemoryDesc:
     """Channels-last data with a word in place of each group of channels."""
-    in_a_word = 4 // ITEMSIZES[src.data_type]
-    if in_a_word == 1:
+    if (in_a_word := 4 // ITEMSIZES[src.data_type]) == 1:
         return src
-    (batch, channels, *sizes), (image_step, _, *steps) = src.shape, src.element_strides
-    counted = [step for size, step in zip((batch, *sizes), (image_step, *steps), strict=True) if size > 1]
-    if any(count % in_a_word for count in (channels, *counted)):
+    if not has_whole_words(src):
         raise UnimplementedError(f"it covers only channels and strides that are multiples of {in_a_word}")
+    (batch, channels, *sizes), (image_step, _, *steps) = src.shape, src.element_strides
     strides = image_step // in_a_word, 1, *[step // in_a_word for step in steps]
     return MemoryDesc.from_layout((batch, channels // in_a_word, *sizes), "f32", strides)
