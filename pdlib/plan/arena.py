@@ -1,12 +1,13 @@
 """Lets storages share memory. Which of them share is decided once; their offsets follow from the sizes."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, product
 
 from pdlib.cpu.runtime.program import aligned
-from pdlib.graph.sizes import hint
-from pdlib.plan.lowering import ARENA, Call, Storage
+from pdlib.desc.array_ops.expression import Expression
+from pdlib.desc.array_ops.narrow_product import NarrowProduct
+from pdlib.graph.sizes import hint, same
+from pdlib.plan.lowering import ARENA, Call, Location, Storage
 from pdlib.plan.task import Task
 
 
@@ -23,25 +24,59 @@ class Arena:
 
 
 def shared_arena(calls: Sequence[Call]) -> Arena:
-    """Gives each storage the best fit among the slots that are free from its first call to its last."""
+    """Gives each storage the best fit among the slots that are free from its first call to its last.
+
+    A result takes the slot of a source that it may overwrite and that nothing reads later, which spares the caches.
+    """
     last_use = {placed.storage: position for position, call in enumerate(calls) for placed in call.places.values()}
     slots: list[list[Storage]] = []
     sizes: list[int] = []
     free: list[int] = []
-    ending: dict[int, list[int]] = defaultdict(list)
+    held: dict[Storage, int] = {}
     for position, call in enumerate(calls):
-        for _, storage, _ in call.places.values():
-            if storage.base == ARENA and storage in last_use:
+        storages = [storage for _, storage, _ in call.places.values() if storage.base == ARENA]
+        for target, source in _overwritable(call):
+            if target.base == ARENA and target not in held and source in held and last_use[source] == position:
+                slot = held[target] = held.pop(source)
+                slots[slot].append(target)
+                storages = [storage for storage in storages if storage is not source]
+        for storage in storages:
+            if storage not in held:
                 size = 0 if isinstance(storage.nbytes, Task) else hint(storage.nbytes)
                 if not free:
                     free.append(len(slots))
                     slots.append([])
                     sizes.append(size)
                 # Of equal fits the one that was freed last, whose bytes are likeliest to be in the cache.
-                slot = min(reversed(free), key=lambda slot: (sizes[slot] < size, abs(sizes[slot] - size)))
+                slot = held[storage] = min(
+                    reversed(free), key=lambda slot: (sizes[slot] < size, abs(sizes[slot] - size))
+                )
                 free.remove(slot)
                 slots[slot].append(storage)
                 sizes[slot] = max(sizes[slot], size)
-                ending[last_use.pop(storage)].append(slot)
-        free += ending.pop(position, ())
+        free += [held.pop(storage) for storage in dict.fromkeys(storages) if last_use[storage] == position]
     return Arena(slots)
+
+
+def _overwritable(call: Call) -> Iterator[tuple[Storage, Storage]]:
+    """Each result with a source whose elements are read only to make the results in their own places."""
+    task, places = call.task, call.places
+    if task and isinstance(task.op, Expression):
+        targets, sources = task.op.targets, task.op.sources
+    elif task and isinstance(task.op, NarrowProduct) and task.epilogue:
+        targets, sources = ["dst"], list(task.epilogue.operands)
+    else:
+        return
+    for target, source in product(targets, sources):
+        storage = places[source].storage
+        readers = (name for name, placed in places.items() if placed.storage is storage)
+        if storage.base == ARENA and all(
+            name in sources and _coincide(places[name], places[target]) for name in readers
+        ):
+            yield places[target].storage, storage
+
+
+def _coincide(source: Location, target: Location) -> bool:
+    one, other = source.layout, target.layout
+    is_alike = one is other or same((one.shape, one.strides), (other.shape, other.strides))
+    return is_alike and one.data_type == other.data_type and same(source.offset, 0)

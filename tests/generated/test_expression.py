@@ -293,3 +293,12 @@ def test_new_sizes_compile_nothing(rng):
     for sizes in [(1, 9, 32), (4, 9, 50), (3, 1, 5000), (2, 300, 17)]:
         run_all(*sizes)
     assert compiled.cache_info().misses == before
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+@pytest.mark.parametrize("data_type", ["f32", "u8", "bool"])
+def test_a_few_channels_are_interleaved(rng, monkeypatch, channels, data_type):
+    monkeypatch.delattr(schedules.elementwise, "in_bands")
+    shape, op = (2, channels, 5, 23), Expression(2, (cast(call("abs", X * Y), data_type),))
+    mds = [layout(shape, gaps=(0, 0, 1, 3)), layout((1, channels, 1, 1)), layout(shape, data_type, (0, 2, 3, 1))]
+    check(op, mds, [rng.integers(-9, 9, md.shape).astype(np.float32) for md in mds[:2]])

@@ -124,6 +124,20 @@ def test_reorders_and_memory_do_not_grow_with_depth(rng):
     assert short._instance.executable.arena_nbytes == long._instance.executable.arena_nbytes <= 3 * x.nbytes
 
 
+def test_an_expression_overwrites_a_source_that_nothing_reads_later(rng):
+    x, weights = normal(rng, 16, 16), normal(rng, 16, 16)
+
+    def expect(function, buffers):
+        plan = pdlib.compile(function, x, fuse=False)
+        assert_close(plan(x), function(x.astype(np.float64)))
+        assert plan._instance.executable.arena_nbytes == buffers * x.nbytes
+
+    expect(lambda x: np.tanh(np.cos(x @ weights)) @ weights, 1)
+    expect(lambda x: np.tanh(y := x @ weights) @ y, 2)
+    expect(lambda x: ((y := x @ weights) + y.T) @ weights, 2)
+    expect(lambda x: ((y := x @ weights) + y[:1]) @ weights, 2)
+
+
 def test_views_cost_no_steps(rng):
     plan = pdlib.compile(lambda x: np.tanh(x.reshape(6, 4).T.T[2:5]), normal(rng, 24))
     assert [step.kind for step in plan.steps] == ["expression"]

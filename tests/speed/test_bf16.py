@@ -61,6 +61,20 @@ def test_convolutions(rng):
 
 
 @needs_bf16
+def test_a_residual_image_is_held_in_bf16(rng):
+    x, weights = normal(rng, 2, 32, 5, 5), normal(rng, 3, 32, 32)
+
+    def block(x, product, held):
+        first = held(product(x, weights[0]))
+        return product(product(first, weights[1]) + first, weights[2])
+
+    plan = pdlib.compile(lambda x: block(x, lambda x, w: F.conv2d(x, w[..., None, None]), abs), x, precision="bf16")
+    expected = block(x, lambda x, w: np.einsum("nchw,oc->nohw", rounded(x), rounded(w)), lambda y: rounded(abs(y)))
+    assert [step.pd.md("dst").data_type for step in plan.steps if "product" in step.kind] == ["bf16", "bf16", "f32"]
+    assert_close(plan(x), expected, 1e-3)
+
+
+@needs_bf16
 def test_transposed_convolutions(rng):
     layer, x = nn.ConvTranspose2d(32, 20, 3, 2, 1, output_padding=1), normal(rng, 2, 32, 5, 7)
     exact = F.conv_transpose2d(rounded(x), rounded(layer.weight), layer.bias, 2, 1, 1)
