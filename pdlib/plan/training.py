@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -98,11 +98,12 @@ class TrainingTemplate:
         for position, seed in enumerate(self.seeds):
             lowering.receive(seed, position)
         wanted, ready = self._gradients if with_inputs else self._gradients[: len(self.names)], []
+        read = {*wanted, *(value for node in ordered(wanted, done) for value in node.inputs.values())}
         for position, value in enumerate(wanted, len(self.seeds)):
             for node in ordered([value], done):
                 if is_repeat and node.forward and _spoils_workspace(node):
                     _write_workspace_again(lowering, node.inputs["workspace"])
-                lowering.add([node])
+                _lower_for(lowering, node, read)
                 done.add(node)
             ready.append(lowering.deliver(value, position).storage)
         if calls_back:
@@ -132,6 +133,17 @@ def _kept(lowering: Lowering, value: Value) -> Location:
 
 def _spoils_workspace(node: Node) -> bool:
     return isinstance(node.op, Rnn)
+
+
+def _lower_for(lowering: Lowering, node: Node, read: Container[Value]) -> None:
+    """Lower a node of the backward pass. A first recurrent layer is spared the product for its input's gradient."""
+    unread = node.outputs.get("diff_src_layer")
+    if unread is None or unread in read:
+        lowering.add([node])
+        return
+    kept = {name: value for name, value in node.outputs.items() if value is not unread}
+    lowering.add([lesser := node.but(types={name: value.type for name, value in kept.items()})])
+    lowering.copies |= {value: lowering.copies[lesser.outputs[name]] for name, value in kept.items()}
 
 
 def _write_workspace_again(lowering: Lowering, workspace: Value) -> None:

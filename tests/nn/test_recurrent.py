@@ -132,3 +132,13 @@ def test_dropout_acts_between_layers_under_vjp(rng):
     (y, h), (expected_y, expected_h) = stacked.vjp(x)[0], stacked(x)
     assert_close(h[0], expected_h[0])
     assert y.all() and not np.allclose(y, expected_y)
+
+
+@pytest.mark.parametrize("options", [{}, {"proj_size": 3}])
+def test_leaving_out_the_gradient_of_the_input_changes_no_other(rng, options):
+    y, backward = nn.LSTM(5, 7, num_layers=2, **options).vjp(normal(rng, 4, 3, 5))
+    dy = normal(rng, *y[0].shape), None
+    (nothing, grads), (_, expected) = backward(dy, input_gradients=False), backward(dy)
+    assert nothing is None
+    for name, gradient in expected.items():
+        np.testing.assert_array_equal(grads[name], gradient, name)

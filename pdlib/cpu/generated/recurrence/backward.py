@@ -36,42 +36,44 @@ from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.request import Request
 
 _COLUMN_SUMS = Expression(1, (call("sum", source(0)),), (0,))
-_IN_C_ORDER = (
-    "src_layer",
-    "weights_layer",
-    "weights_iter",
-    "diff_src_layer",
-    "diff_weights_layer",
-    "diff_weights_iter",
-)
+_IN_C_ORDER = ("src_layer", "diff_src_layer", "diff_weights_layer", "diff_weights_iter", "diff_bias")
 
 
 def backward_kernel(request: Request, cell: Cell) -> Kernel:
     """For a workspace that `forward_kernel` wrote. Of the forward tensors it reads only the input and the weights."""
     recipe = Recipe(request)
     for name, md in request.mds.items():
-        if name not in (*_IN_C_ORDER, "diff_bias"):
+        if name in ("weights_layer", "weights_iter"):
+            recipe.argument(name, md if md == md.with_format("ldgoi") else md.plain())
+        elif name not in _IN_C_ORDER:
             recipe.argument(name, in_rows(md))
     (steps, batch, channels), hidden = recipe.mds["src_layer"].shape, recipe.mds["dst_layer"].shape[2]
     rows, width = steps * batch, cell.gates * hidden
     diffs = [recipe.temporary(MemoryDesc((rows, width)).plain()) for _ in range(cell.diffs)]
-    transposed = recipe["weights_iter"].view(1, 1, hidden, 1, width).transposed(0, 1, 4, 3, 2)
+    transposed = _matrix(recipe["weights_iter"]).spread(3, 5).transposed(0, 1, 4, 2, 3)
     _add_steps(recipe, cell, recipe.converted(transposed, packed(transposed.md.shape)), diffs)
 
     of_input, of_state = diffs[0], diffs[-1]
     src, states = recipe["src_layer"].view(rows, channels), Placed(MemoryDesc((rows, hidden)).plain(), "workspace")
-    for left, right, name in (
-        (of_input, recipe["weights_layer"].view(channels, width).transposed(1, 0), "diff_src_layer"),
-        (src.transposed(1, 0), of_input, "diff_weights_layer"),
-        (states.transposed(1, 0), of_state, "diff_weights_iter"),
-    ):
-        recipe.run(Matmul(), src=left, weights=right, dst=recipe[name].view(left.md.shape[0], right.md.shape[1]))
+    if "diff_src_layer" in recipe:
+        weights = _matrix(recipe["weights_layer"]).transposed(1, 0)
+        recipe.run(Matmul(), src=of_input, weights=weights, dst=recipe["diff_src_layer"].view(rows, channels))
+    for left, right, name in ((src, of_input, "diff_weights_layer"), (states, of_state, "diff_weights_iter")):
+        recipe.run(Matmul(), src=left.transposed(1, 0), weights=right, dst=_matrix(recipe[name]))
     if "diff_bias" in recipe:
         recipe.run(_COLUMN_SUMS, src_0=of_input, dst_0=recipe["diff_bias"].view(1, width))
         if cell.biases > cell.gates:  # the extra row joins the last gate's recurrent product
             last_gate = of_state.part(width - hidden, (rows, hidden), (width, 1))
             recipe.run(_COLUMN_SUMS, src_0=last_gate, dst_0=recipe["diff_bias"].part(width, (1, hidden)))
     return recipe.kernel(NAME)
+
+
+def _matrix(weights: Placed) -> Placed:
+    """Weights in ldigo or ldgoi, with a row for each input channel."""
+    channels, gates, hidden = weights.md.shape[2:]
+    if weights.md == weights.md.plain():
+        return weights.view(channels, gates * hidden)
+    return weights.view(gates * hidden, channels).transposed(1, 0)
 
 
 def _add_steps(recipe: Recipe, cell: Cell, weights: Placed, diffs: list[Placed]) -> None:

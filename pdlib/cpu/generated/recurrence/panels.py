@@ -68,12 +68,21 @@ class Panels(NamedTuple):
                 # The last two tiles share the rows evenly, because a low tile waits for its loads.
                 chosen = select(rest <= tallest, rest, minimum((rest + 1) >> 1, tallest))
                 for height in range(1, tallest + 1):
-                    width = _widest(height)
-                    with when(chosen.eq(height)), loop(group, minimum(group + PANELS_AT_ONCE, count), width) as first:
-                        # Past the end, the last panel is computed again.
-                        panels = [minimum(first + offset, count - 1) for offset in range(width)]
-                        self._tile([row.value + offset for offset in range(height)], panels, places, sums)
+                    with when(chosen.eq(height)):
+                        self._tiles([row.value + offset for offset in range(height)], group, places, sums)
                 row.value = row.value + chosen
+
+    def _tiles(self, rows: list[Register], group: Register, places: Pointer, sums: Pointer) -> None:
+        count, width = self.own_blocks * self.gates, _widest(len(rows))
+        end = minimum(group + PANELS_AT_ONCE, count)
+        if self.gates == 1 and width == PANELS_AT_ONCE:  # with so few panels, a short last group is worth its own code
+            is_short = end - group <= PANELS_AT_ONCE // 2
+            with when(is_short), loop(group, end) as panel:
+                self._tile(rows, [panel], places, sums)
+            end = select(is_short, group, end)
+        with loop(group, end, width) as first:
+            # Past the end, the last panel is computed again.
+            self._tile(rows, [minimum(first + offset, count - 1) for offset in range(width)], places, sums)
 
     def _tile(self, rows: list[Register], panels: list[Register], places: Pointer, sums: Pointer) -> None:
         parts = range(0, BLOCK, target().lanes)

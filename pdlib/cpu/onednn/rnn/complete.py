@@ -15,7 +15,7 @@ from pdlib.desc.request import Request
 
 Offer = Callable[[Request], Iterator[Kernel]]
 
-_ALWAYS = ("bias", *STATES, *STATES.values())
+_ALWAYS = ("src_layer", "bias", *STATES, *STATES.values())
 
 
 @frozen
@@ -43,7 +43,8 @@ def with_every_tensor(request: Request, offer: Offer) -> Iterator[Kernel]:
 
 def _missing(request: Request) -> Descs:
     op, given = request.op, (request.forward or request).mds
-    shapes, step = op.infer({name: md.shape for name, md in given.items()}), op.pass_for(request.prop_kind)
+    shapes, step = {name: md.shape for name, md in given.items()}, op.pass_for(request.prop_kind)
+    shapes |= op.infer(shapes)
     return {
         name: MemoryDesc(shapes[tensor], op.default_type(tensor, given)).plain()
         for name in (*step.reads.split(), *step.writes.split())
