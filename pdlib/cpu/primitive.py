@@ -10,10 +10,13 @@ from pdlib.cpu.arguments import Slot, shared_buffers
 from pdlib.cpu.kernel import Kernel, add_reorder, with_pinned_layouts
 from pdlib.cpu.memory import Memory, shared_layout
 from pdlib.cpu.onednn import faults
+from pdlib.cpu.runtime.heap import keep_freed_arrays
 from pdlib.cpu.runtime.program import Buffer, Program, Ref, Runner, allocate
 from pdlib.desc.dtypes import Array
 from pdlib.desc.request import Request
 from pdlib.errors import ArgumentError
+
+_WORTH_KEEPING = 2**20  # bytes
 
 
 class BoundStep:
@@ -50,6 +53,8 @@ class Primitive:
         # By the inputs that come in C order and are reordered in scratch, which spares a fresh buffer at every call.
         self._runners: dict[tuple[str, ...], Runner] = {(): Runner.of(kernel, list(self._slots))}
         self._runners[()].prepare(len(slots))
+        if any(slot.md.blocks and slot.md.nbytes >= _WORTH_KEEPING for slot in self._outputs):
+            keep_freed_arrays()  # such a result and its plain copy are freed together
 
     def execute(self, /, **arguments: Any) -> dict[str, Memory]:
         """Run once, on arrays or `Memory` in any layout, and return every output. Safe from many threads.
