@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, product
 
-from pdlib.cpu.runtime.program import aligned
+from pdlib.cpu.runtime.program import ALIGNMENT, aligned
 from pdlib.desc.array_ops.expression import Expression
 from pdlib.desc.array_ops.narrow_product import NarrowProduct
 from pdlib.graph.sizes import hint, same
@@ -21,6 +21,15 @@ class Arena:
     def offsets(self, nbytes: Callable[[int | Task], int]) -> list[int]:
         """Where each slot starts, and then where the last one ends."""
         return list(accumulate((aligned(max(map(nbytes, sizes))) for sizes in self._sizes), initial=0))
+
+
+def centred(nbytes: int, start: int, end: int) -> int:
+    """Where `nbytes` begin, in the middle of a stretch.
+
+    Threads share a tensor in order. So whatever its size, each half of them finds bytes that their own caches hold,
+    which counts where the cores lie on two dies or sockets.
+    """
+    return start + (end - start - nbytes) // (2 * ALIGNMENT) * ALIGNMENT
 
 
 def shared_arena(calls: Sequence[Call]) -> Arena:
@@ -79,4 +88,4 @@ def _overwritable(call: Call) -> Iterator[tuple[Storage, Storage]]:
 def _coincide(source: Location, target: Location) -> bool:
     one, other = source.layout, target.layout
     is_alike = one is other or same((one.shape, one.strides), (other.shape, other.strides))
-    return is_alike and one.data_type == other.data_type and same(source.offset, 0)
+    return is_alike and one.data_type == other.data_type and same(source.storage.nbytes, target.storage.nbytes)

@@ -16,12 +16,13 @@ from pdlib.errors import ShapeError
 from pdlib.graph.constants import Stored, leaves
 from pdlib.graph.polynomials import value_of
 from pdlib.graph.sizes import Symbolic
-from pdlib.plan.arena import Arena, shared_arena
+from pdlib.plan.arena import Arena, centred, shared_arena
 from pdlib.plan.executable import Executable
 from pdlib.plan.lowering import ARENA, SIZES, TAPE, Held, Location, Lowering
 from pdlib.plan.task import Routine, Task, Tuner
 from pdlib.plan.weights import Constants, Packed
 
+_Where = tuple[Hashable, int, int | Task, int]  # an arena and its slot, the size of the storage there, and an offset
 _A_CALL = 2**13  # bytes of Python objects
 
 
@@ -67,12 +68,12 @@ class Schedule:
         )
 
     def _lay_out_table(self) -> None:
-        """A hole takes one of these numbers: the arena's size, each task's function and table, and each offset."""
+        """A hole takes one of these numbers: each task's function, table and place for scratch, and each offset."""
         words: list[int] = []
         holes: dict[int, int] = {}
-        tasks = {task: 1 + 2 * position for position, task in enumerate(self.tasks)}
-        first_offset = 1 + 2 * len(tasks)
-        self._offsets: dict[tuple[Hashable, int, int], int] = {}
+        tasks = {task: 3 * position for position, task in enumerate(self.tasks)}
+        first_offset = 3 * len(tasks)
+        self._offsets: dict[_Where, int] = {}
         self.entries = []
 
         def add_hole(number: int) -> None:
@@ -88,7 +89,7 @@ class Schedule:
             words += FIRST_PLACE + len(call.places), ZERO, 0, ZERO
             add_hole(tasks[call.task] + 1)
             words.append(SCRATCH)
-            add_hole(0)  # a routine's scratch follows the arena
+            add_hole(tasks[call.task] + 2)
             for name in call.task.names:
                 placed = call.places[name]
                 words.append(self._slots[placed.storage.base])
@@ -96,10 +97,10 @@ class Schedule:
         self._words = np.array([*words, *END], np.int64)
         self._holes, self._fillings = np.array(list(holes), np.intp), np.array(list(holes.values()), np.intp)
 
-    def _where(self, placed: Location) -> tuple[Hashable, int, int]:
+    def _where(self, placed: Location) -> _Where:
         if (base := placed.storage.base) in (ARENA, TAPE):
-            return base, self._arenas[base].slot_of[placed.storage], placed.offset
-        return None, 0, placed.offset
+            return base, self._arenas[base].slot_of[placed.storage], placed.storage.nbytes, placed.offset
+        return None, 0, 0, placed.offset
 
     def executable(self, sizes: Sizes, tuner: Tuner | None = None, other_nbytes: int = 0) -> Executable:
         """The table for one set of sizes. `other_nbytes` counts the arrays that a call allocates."""
@@ -111,7 +112,7 @@ class Schedule:
             return workspace.nbytes if workspace else 0
 
         starts: dict[Hashable, list[int]] = {base: arena.offsets(nbytes) for base, arena in self._arenas.items()}
-        arena_nbytes, tape_nbytes, starts[None] = starts[ARENA][-1], starts[TAPE][-1], [0]
+        arena_nbytes, tape_nbytes, starts[None] = starts[ARENA][-1], starts[TAPE][-1], [0, 0]
         _expect_room(arena_nbytes + tape_nbytes + other_nbytes)
         routines = {task: task.routine(sizes, tuner) for task in self.tasks}
         constants = self._constants_for(routines)
@@ -119,10 +120,13 @@ class Schedule:
             routine.emit()
         # Without a generated kernel, the steps run from Python and LLVM stays unloaded.
         code = interpreter() if any(routine.is_generated for routine in routines.values()) else None
-        numbers = [arena_nbytes]
+        numbers: list[int] = []
+        end = arena_nbytes + max((routine.scratch_nbytes for routine in routines.values()), default=0)
         for routine in routines.values():
             numbers += (code.address, routine.table.address) if code and routine.table else (STOP, 0)
-        numbers += [starts[base][slot] + sizes(offset) for base, slot, offset in self._offsets]
+            numbers.append(centred(routine.scratch_nbytes, arena_nbytes, end))
+        for base, slot, size, offset in self._offsets:
+            numbers.append(centred(nbytes(size), starts[base][slot], starts[base][slot + 1]) + sizes(offset))
         table = self._words.copy()
         table[self._holes] = np.array(numbers, np.int64)[self._fillings]
         extents = np.array([sizes(size) for size in self._extents], np.int64)
