@@ -100,7 +100,7 @@ def test_relative_error(rng, name, in_scalars):
     x = sweep(rng)
     (actual,) = computed([call(name, source(0))], x, in_scalars=in_scalars)
     expected = TRANSCENDENTAL[name](x.astype(float))
-    assert_ulps(actual, expected, 5 if name == "normal_cdf" else 2.5)
+    assert_ulps(actual, expected, 5 + EXPONENTS[name](x) * (x < 0) if name == "normal_cdf" else 2.5)
     assert_same(actual[x == 0], expected[x == 0].astype(np.float32))
 
 
@@ -113,7 +113,7 @@ def negative_exponentials(launch):
 def test_the_cheaper_exp(rng):
     x = -abs(sweep(rng))
     run(negative_exponentials, (), [x, actual := np.empty_like(x)])
-    assert_ulps(actual, np.exp(x.astype(float)), 2.5)
+    assert_ulps(actual, np.exp(x.astype(float)), 2.5 + np.minimum(-x, 100))
     assert (actual[x == 0] == 1).all() and (actual[x < -88] == 0).all()
 
 
@@ -252,6 +252,7 @@ CALCULUS = {
         [sigmoid(2 * cubic(x)), x * sech_squared(cubic(x)) * cubic_slope(x) / 2],
     ),
     "silu": lambda x: (x * sigmoid(x), [sigmoid(x), x * sech_squared(x / 2) / 4]),
+    "gated": lambda x, gate: (x * sigmoid(gate), sigmoid(gate), x * sech_squared(gate / 2) / 4),
     "softplus": lambda x: (softplus(x), sigmoid(x)),
     "mish": lambda x: (x * np.tanh(softplus(x)), [np.tanh(softplus(x)), x * sigmoid(x) * sech_squared(softplus(x))]),
     "hardsigmoid": lambda x: (np.clip(x / 6 + 0.5, 0, 1), (abs(x) < 3) / 6),
@@ -262,6 +263,8 @@ EXPONENTS = {
     "pow": lambda a, b: abs(b * np.log(abs(a))) + abs(np.log(abs(a))),
     "normal_cdf": lambda x: np.minimum(x * x, 200),
     "gelu": lambda x: np.minimum(x * x, 200) * (x < 0),
+    "silu": lambda x: np.clip(-x, 0, 100),
+    "gated": lambda x, gate: np.clip(-gate, 0, 100),
     "gelu_tanh": lambda x: np.minimum(abs(4 * cubic(x)), 200) * (x < 0),
 }
 

@@ -148,7 +148,7 @@ _TRANSCENDENTAL: dict[str, Callable[..., Register]] = {
     "pow": vector_math.power,
     **{
         name: getattr(vector_math, name)
-        for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "normal_cdf")
+        for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "gated", "normal_cdf")
     },
 }
 _SIMPLE: dict[str, Callable[..., Register]] = {

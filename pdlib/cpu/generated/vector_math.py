@@ -15,9 +15,11 @@ _HALF_PI_HIGH, _HALF_PI_LOW = 1.5707963267341256, 6.077100506506192e-11
 _LARGEST_REDUCED_ANGLE = 2.0**20
 # Adding this rounds to a whole number, and leaves that number in the lowest bits with the bias of an exponent.
 _ROUNDER = 1.5 * 2**23 + 127
+_ROUND_DOWN = 0b1001  # as AVX-512 spells it
 
 # Minimax fits of the relative error, lowest power first.
 _EXP = (1.0, 0.999999707, 0.499991483, 0.166676376, 0.0418981029, 0.00829028464)  # within ln(2) / 2
+_EXP2 = (1.0, 0.693151312, 0.24016445, 0.0557999134, 0.00901702996, 0.00186713021)  # from 0 to 1
 _EXPM1 = (0.499999982, 0.166665435, 0.0416672004, 0.00836653895, 0.00138825193)  # (expm1(r) - r) / r**2
 _SIN = (1.0, -0.166666546, 0.00833215712, -0.000195147789)  # sin(r) / r in r**2, within pi / 4
 _COS = (1.0, -0.499999997, 0.0416666201, -0.00138866747, 2.43829145e-05)
@@ -34,7 +36,12 @@ def exp(x: Register) -> Register:
 
 
 def exp_of_negative(x: Register) -> Register:
-    """A cheaper `exp` for `x <= 0`, such as a softmax has. It gives 0 below -87.7, and keeps NaN."""
+    """A cheaper `exp` for `x <= 0`, such as a softmax has. It gives 0 below -87.7, and keeps NaN.
+
+    Its error may grow with `x`, by as much as rounding `x` would cause.
+    """
+    if _is_avx512(x):
+        return select(x < -87.4, 0.0, _exp2(x * (1 / _LN2)))  # a subnormal weight would slow its products
     twos, rest = _split_twos(maximum(x, -88.0))
     return _polynomial(rest, _EXP) * _power_of_two(twos)
 
@@ -51,6 +58,12 @@ def sigmoid(x: Register) -> Register:
     return 1.0 / (1.0 + exp(-x))
 
 
+def gated(x: Register, gate: Register) -> Register:
+    """x * sigmoid(gate). Far below 0 its error may grow, by as much as rounding `gate` would cause."""
+    x, gate = alike(x, gate)
+    return x / (1.0 + (_exp2(gate * (-1 / _LN2)) if _is_avx512(gate) else exp(-gate)))
+
+
 def tanh(x: Register) -> Register:
     """The hyperbolic tangent."""
     twos, rest = _split_twos(minimum(abs(x + x), 20.0))
@@ -60,15 +73,10 @@ def tanh(x: Register) -> Register:
 
 
 def normal_cdf(x: Register) -> Register:
-    """The standard normal distribution function."""
+    """The standard normal distribution function. Far below 0 its error grows, by less than rounding `x` would cause."""
     size = minimum(abs(x), _END_OF_TAIL)
-    half = size * -0.5
-    twos = size * half * (1 / _LN2) + _ROUNDER
-    whole = twos - _ROUNDER
-    # Rounding the square first would cost a hundred ulp far out.
-    rest = _exact_multiply_add(size, half, whole * -_LN2_HIGH) + whole * (_LN2_HIGH - _LN2)
     ratio = _polynomial(size, _TAIL_NUMERATOR) / _polynomial(size, _TAIL_DENOMINATOR)
-    tail = _scaled(_polynomial(rest, _EXP) * ratio, twos)
+    tail = ratio * (_exp2(size * size * (-0.5 / _LN2)) if _is_avx512(x) else exp_of_negative(size * size * -0.5))
     return select(x > 0.0, 1.0 - tail, tail)
 
 
@@ -150,21 +158,28 @@ def _power_of_two(twos: Register) -> Register:
 def _scaled(x: Register, twos: Register) -> Register:
     """x * 2 ** n from `n + _ROUNDER`. It may overflow or underflow."""
     whole = twos - _ROUNDER
-    if x.lanes == target().lanes == 16:
-        every_lane, usual_rounding = constant(0xFFFF, "u16"), constant(4, "s32")
-        return call("llvm.x86.avx512.mask.scalef.ps.512", ("f32", 16), x, whole, x, every_lane, usual_rounding)
+    if _is_avx512(x):
+        return _avx512("scalef", x, whole)
     half = whole * 0.5 + _ROUNDER
     return x * _power_of_two(half) * _power_of_two(twos - half + _ROUNDER)
 
 
+def _is_avx512(x: Register) -> bool:
+    return x.lanes == target().lanes == 16
+
+
+def _avx512(name: str, x: Register, other: Register) -> Register:
+    every_lane, usual_rounding = constant(0xFFFF, "u16"), constant(4, "s32")
+    return call(f"llvm.x86.avx512.mask.{name}.ps.512", ("f32", 16), x, other, x, every_lane, usual_rounding)
+
+
+def _exp2(x: Register) -> Register:
+    """2 ** x in seven instructions. Both `reduce` and `scalef` round `x` down, and take inf as it comes."""
+    return _avx512("scalef", _polynomial(_avx512("reduce", x, constant(_ROUND_DOWN, "s32")), _EXP2), x)
+
+
 def _small_expm1(r: Register) -> Register:
     return r * r * _polynomial(r, _EXPM1) + r
-
-
-def _exact_multiply_add(first: Register, second: Register, addend: Register) -> Register:
-    if target().lanes >= 8:  # these targets have the instruction
-        return intrinsic("fma", first, second, addend)
-    return (first.to("f64") * second.to("f64") + addend.to("f64")).to("f32")
 
 
 def _split_exponent(x: Register) -> tuple[Register, Register]:

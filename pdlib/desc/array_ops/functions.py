@@ -49,6 +49,10 @@ def _shared_on_ties(dy: Term, y: Term, first: Term, second: Term) -> tuple[Term,
     return where(call("eq", y, first), share, 0), where(call("eq", y, second), share, 0)
 
 
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -x)))
+
+
 def sigmoid_slope(x: Term) -> Term:
     """From `x` and not from the sigmoid, which rounds to 1 long before the slope is 0."""
     small = call("exp", -call("abs", x))
@@ -119,7 +123,11 @@ FUNCTIONS: dict[str, Function] = {
     "sin": _basic(np.sin, lambda dy, y, x: (dy * call("cos", x),)),
     "cos": _basic(np.cos, lambda dy, y, x: (-dy * call("sin", x),)),
     "tanh": _basic(np.tanh, lambda dy, y, x: (dy * (4 * sigmoid_slope(2 * x)),)),
-    "sigmoid": _basic(lambda x: np.exp(-np.logaddexp(0, -x)), lambda dy, y, x: (dy * sigmoid_slope(x),)),
+    "sigmoid": _basic(_sigmoid, lambda dy, y, x: (dy * sigmoid_slope(x),)),
+    "gated": _basic(
+        lambda x, gate: x * _sigmoid(gate),
+        lambda dy, y, x, gate: (call("gated", dy, gate), dy * x * sigmoid_slope(gate)),
+    ),
     "normal_cdf": _basic(
         lambda x: _erfc(x / -math.sqrt(2)) / 2,
         lambda dy, y, x: (dy * call("exp", x * x * -0.5) * (1 / math.sqrt(2 * math.pi)),),
@@ -152,9 +160,9 @@ FUNCTIONS: dict[str, Function] = {
         lambda dy, y, x, alpha: (where(x > 0, dy, dy * alpha * call("exp", x)), None),
     ),
     "gelu": _derived(lambda x: x * call("normal_cdf", x), _gelu_gradient),
-    "gelu_tanh": _derived(lambda x: x * call("sigmoid", _gelu_tanh_argument(x)), _gelu_tanh_gradient),
+    "gelu_tanh": _derived(lambda x: call("gated", x, _gelu_tanh_argument(x)), _gelu_tanh_gradient),
     "silu": _derived(
-        lambda x: x * call("sigmoid", x), lambda dy, y, x: (dy * (call("sigmoid", x) + x * sigmoid_slope(x)),)
+        lambda x: call("gated", x, x), lambda dy, y, x: (dy * (call("sigmoid", x) + x * sigmoid_slope(x)),)
     ),
     "softplus": _derived(_softplus, lambda dy, y, x: (dy * call("sigmoid", x),)),
     "mish": _derived(lambda x: x * call("tanh", _softplus(x)), _mish_gradient),

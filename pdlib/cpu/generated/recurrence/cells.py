@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pdlib.cpu.codegen.registers import Register, maximum, select, vector
-from pdlib.cpu.generated.vector_math import sigmoid, tanh
+from pdlib.cpu.generated.vector_math import gated, tanh
 from pdlib.desc.kinds.rnn.declaration import Rnn
 
 Values = list[Register]
@@ -28,6 +28,10 @@ class Cell(NamedTuple):
     backward: Callable[[Values, Values, Values], tuple[Values, Values]]
 
 
+def _sigmoid(x: Register) -> Register:
+    return gated(vector(1.0), x)
+
+
 def _sigmoid_slope(y: Register) -> Register:
     return y * (1.0 - y)
 
@@ -37,7 +41,7 @@ def _tanh_slope(y: Register) -> Register:
 
 
 def _lstm(of_input: Values, of_state: Values, states: Values) -> tuple[Values, Values]:
-    functions = sigmoid, sigmoid, tanh, sigmoid
+    functions = _sigmoid, _sigmoid, tanh, _sigmoid
     i, f, g, o = (function(x + h) for function, x, h in zip(functions, of_input, of_state, strict=True))
     c = f * states[1] + i * g
     return [o * tanh(c), c], [i, f, g, o]
@@ -52,7 +56,7 @@ def _lstm_backward(states: Values, kept: Values, diffs: Values) -> tuple[Values,
 
 
 def _gru(of_input: Values, of_state: Values, states: Values) -> tuple[Values, Values]:
-    update, reset = (sigmoid(of_input[gate] + of_state[gate]) for gate in (0, 1))
+    update, reset = (_sigmoid(of_input[gate] + of_state[gate]) for gate in (0, 1))
     recurrent = of_state[2] + of_input[3]
     candidate = tanh(of_input[2] + reset * recurrent)
     # In this form an update gate of exactly 1 keeps the state's bits.
@@ -81,7 +85,7 @@ _CELLS = {
     "lstm": Cell(gates=4, biases=4, states=2, kept=4, diffs=1, forward=_lstm, backward=_lstm_backward),
     "lbr_gru": Cell(gates=3, biases=4, states=1, kept=4, diffs=2, forward=_gru, backward=_gru_backward),
     "tanh": _vanilla(tanh, lambda y, diff: diff * _tanh_slope(y)),
-    "logistic": _vanilla(sigmoid, lambda y, diff: diff * _sigmoid_slope(y)),
+    "logistic": _vanilla(_sigmoid, lambda y, diff: diff * _sigmoid_slope(y)),
     "relu": _vanilla(lambda x: maximum(x, 0.0), lambda y, diff: select(y <= 0.0, 0.0, diff)),
 }
 
