@@ -1,6 +1,7 @@
 """Measurements that need a process of their own. Each imports what it needs, since imports are part of the cost."""
 
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -12,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 
-def isolated(probe: Callable[..., Any], *arguments: object) -> Any:
-    """The result of `probe(*arguments)` in a new interpreter."""
+def isolated(probe: Callable[..., Any], *arguments: object, store: str = "") -> Any:
+    """The result of `probe(*arguments)` in a new interpreter, which keeps compiled kernels in `store` or nowhere."""
     code = f"import json, {probe.__module__} as module; print(json.dumps(module.{probe.__name__}(*{arguments!r})))"
     root = Path(__file__).parent.parent
-    return json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=root))
+    return json.loads(
+        subprocess.check_output([sys.executable, "-c", code], cwd=root, env=os.environ | {"PDLIB_CACHE": store})
+    )
 
 
 def resident_bytes(field: str = "VmHWM") -> int:

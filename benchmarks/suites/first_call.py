@@ -1,9 +1,13 @@
-"""From a new process to a network's first result: imports, reading the weights, planning and generating code."""
+"""From a new process to a network's first result: imports, reading the weights, planning and generating code.
+
+"pdlib" starts with no compiled kernel on disk, and "pdlib again" finds those that it left.
+"""
 
 import compileall
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
@@ -34,15 +38,16 @@ def _files(settings: Settings, name: str, x: np.ndarray) -> dict[str, str]:
     """The file that each contender loads."""
     build, stem = NETWORKS[name].build, f"{name}-{settings.seed}"
     checkpoint = kept(f"{stem}.safetensors", lambda path: save_file(draw_weights(build(nn), settings.rng()), path))
+    own = {"pdlib": checkpoint, "pdlib again": checkpoint}
     if "openvino" not in settings.peers:
-        return {"pdlib": checkpoint}
+        return own
     onnx = exported(settings, name, lambda torch: twin(build, load_file(checkpoint), torch), [x])
 
     def convert(path: Path) -> None:
         openvino = load_openvino()
         openvino.save_model(openvino.Core().read_model(onnx), path, compress_to_fp16=False)
 
-    return {"pdlib": checkpoint, "openvino": onnx, "openvino IR": kept(f"{stem}.xml", convert)}
+    return own | {"openvino": onnx, "openvino IR": kept(f"{stem}.xml", convert)}
 
 
 def _run(settings: Settings, name: str) -> Row:
@@ -51,11 +56,14 @@ def _run(settings: Settings, name: str) -> Row:
     files, given = _files(settings, name, x), kept(f"{name}-{settings.seed}.npy", lambda path: np.save(path, x))
     runs: dict[str, list[dict[str, float]]] = {contender: [] for contender in files}
     results = {}
-    for _ in range(max(1, settings.rounds // 2)):  # each takes seconds
-        for contender, file in files.items():
-            stages, result = probes.isolated(probes.first_call, name, file, given, pdlib.get_num_threads())
-            runs[contender].append(stages)
-            results[contender] = [np.array(result)]
+    for _ in range(settings.rounds):
+        with TemporaryDirectory() as store:
+            for contender, file in files.items():
+                stages, result = probes.isolated(
+                    probes.first_call, name, file, given, pdlib.get_num_threads(), store=store
+                )
+                runs[contender].append(stages)
+                results[contender] = [np.array(result)]
     check_agreement(results, 1e-4)
     notes = {f"ms to {stage}": 1e3 * median(run[stage] for run in runs["pdlib"]) for stage in runs["pdlib"][0]}
     return Row({contender: median(sum(run.values()) for run in runs[contender]) for contender in runs}, notes=notes)

@@ -1,10 +1,12 @@
 """The same ONNX files in pdlib, ONNX Runtime and OpenVINO: a call, and loading with a first call.
 
 The note `reference` is the share of pdlib's time that NumPy steps take. `--quick` takes the small versions.
+"pdlib again" finds on disk the kernels that "pdlib" compiled.
 """
 
 import time
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -47,8 +49,13 @@ def _call(settings: Settings, name: str) -> Row:
 def _load(settings: Settings, name: str) -> Row:
     path = exported(name, "dynamo", not settings.quick)
     arguments = str(path), name, not settings.quick, settings.seed, pdlib.get_num_threads()
-    libraries = "pdlib", *(peer for peer in _RUNTIMES if peer in settings.peers)
-    return Row({library: probes.isolated(first_result, library, *arguments) for library in libraries}, group="load")
+    libraries = {"pdlib": "pdlib", "pdlib again": "pdlib"} | {
+        peer: peer for peer in _RUNTIMES if peer in settings.peers
+    }
+    path.read_bytes()  # or the first contender alone would wait for the disk
+    with TemporaryDirectory() as store:
+        times = {key: probes.isolated(first_result, at, *arguments, store=store) for key, at in libraries.items()}
+    return Row(times, group="load")
 
 
 def first_result(library: str, path: str, name: str, is_full: bool, seed: int, threads: int) -> float:
