@@ -16,6 +16,7 @@ from pdlib.cpu.adapters.overlapping import overlapping_kernel
 from pdlib.cpu.entry import Implementation, Offer
 from pdlib.cpu.generated import indexing, pooling
 from pdlib.cpu.generated.attention.kernel import attention_kernel
+from pdlib.cpu.generated.checks import refuse_nan_kernel
 from pdlib.cpu.generated.depthwise import depthwise_kernel
 from pdlib.cpu.generated.expression.kernel import expression_kernel
 from pdlib.cpu.generated.product.kernel import product_kernel
@@ -68,6 +69,7 @@ IMPLEMENTATIONS = [
     _generated("pooling", pooling.pooling_kernel, "pooling"),
     _generated("gather", indexing.gather_kernel, "gather"),
     _generated("scatter", indexing.scatter_kernel, "scatter"),
+    _generated("refuse_nan", refuse_nan_kernel, "refuse_nan"),
     _generated("last_writers", indexing.last_writers_kernel, "last_writers"),
     _generated("running_sum", indexing.running_sum_kernel, "running_sum"),
     Implementation("int8", int8_epilogue_kernel, ["inner_product", "convolution"], dtypes=["u8"], takes_epilogue=True),

@@ -22,6 +22,14 @@ class Block(nn.Module):
         return nn.functional.relu(self.second(nn.functional.relu(self.first(x))) + x)
 
 
+class SelfAttention(nn.Module):
+    def __init__(self):
+        self.attention = nn.MultiheadAttention(64, 2, batch_first=True)
+
+    def forward(self, x):
+        return x + self.attention(x, x, x, need_weights=False)[0]
+
+
 def network():
     nn.manual_seed(0)
     stem = nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)
@@ -88,6 +96,7 @@ def test_a_quantised_model_pickles_and_follows_its_weights(rng):
 def test_nan_is_refused_and_not_hidden(rng):
     x = normal(rng, 8, 16, 5)
     quantised = pdlib.quantize(nn.Conv1d(16, 4, 3), x)
+    assert "numpy" not in pdlib.compile(quantised, x).explain()
     x[3, 3] = np.nan
     with pytest.raises(pdlib.ArgumentError, match="NaN"):
         quantised(x)
@@ -289,3 +298,12 @@ def test_the_layers_that_harm_the_output_are_widened_whatever_their_own_error(rn
     small = pdlib.quantize(Branches(), normal(rng, 64, 64), 0.0035)
     is_int8 = [precision == "int8" for precision, _ in small.quantization.layers.values()]
     assert is_int8 == [False] * 4 + [True] * 12
+
+
+@pytest.mark.skipif(not (target().has_vnni and target().has_bf16), reason="this CPU lacks VNNI or bf16")
+@pytest.mark.parametrize(("tolerance", "kernel"), [(0.1, "pdlib:attention_bf16"), (1e-6, "pdlib:attention")])
+def test_attention_is_in_bf16_only_after_int8_layers(rng, tolerance, kernel):
+    model = nn.Sequential(SelfAttention(), SelfAttention())
+    quantised = pdlib.quantize(model, x := normal(rng, 2, 20, 64), tolerance=tolerance)
+    assert [step.impl for step in pdlib.compile(quantised, x).steps if step.kind == "attention"] == [kernel] * 2
+    assert_close(quantised(x), model(x), max(tolerance, 1e-5))

@@ -6,9 +6,12 @@ from pdlib.cpu.codegen.target import target
 from pdlib.desc.array_ops import terms
 from pdlib.desc.array_ops.attention import Attention
 from pdlib.desc.array_ops.expression import Expression
+from pdlib.desc.array_ops.narrow_product import NarrowProduct
+from pdlib.desc.array_ops.views import View
 from pdlib.desc.attr import Attr
 from pdlib.desc.kinds.convolution import Convolution
 from pdlib.desc.kinds.product import Product
+from pdlib.desc.kinds.variadic import Concat
 from pdlib.graph.constants import Stored
 from pdlib.graph.node import Node, Value, ordered
 from pdlib.graph.passes.bf16_storage import stored_narrow
@@ -46,12 +49,14 @@ def spare_angles(roots: Sequence[Value]) -> list[Value]:
 
 def to_bf16(roots: Sequence[Value], schemes: Schemes, changing: Container[Stored] = ()) -> list[Value]:
     """The graph with products in bf16. Weights that are `changing` at every step are rounded as they are read."""
+    if schemes and target().has_bf16:
+        roots = _attention_after_int8(roots)
+    nodes = ordered(roots)
 
     def is_asked(node: Node) -> bool:
         key = weights_of(node) if schemes else None
         return node.precision == "bf16" or (key is not None and name_of(schemes.get(key)) == BF16)
 
-    nodes = ordered(roots)
     if not any(map(is_asked, nodes)):
         return list(roots)
     tables = looked_up(nodes)
@@ -65,6 +70,22 @@ def to_bf16(roots: Sequence[Value], schemes: Schemes, changing: Container[Stored
         return (node.but(f"stays f32: {found}") if isinstance(found, str) else found).outputs
 
     return stored_narrow(rewrite(roots, narrow))
+
+
+def _attention_after_int8(roots: Sequence[Value]) -> list[Value]:
+    """The graph with bf16 asked of attention whose operands all come from int8 layers, which round more coarsely."""
+    coarse: set[Value] = set()
+
+    def ask(node: Node, uses: Uses) -> Replacement:
+        op, inputs = node.op, node.inputs
+        if isinstance(op, Attention) and coarse.issuperset(inputs[name] for name in ("query", "key", "value")):
+            return node.but(precision="bf16").outputs
+        is_passed_on = isinstance(op, View | Expression | Concat) and not coarse.isdisjoint(inputs.values())
+        if is_passed_on or (isinstance(op, NarrowProduct) and op.arithmetic == "int8"):
+            coarse.update(node.outputs.values())
+        return None
+
+    return rewrite(roots, ask)
 
 
 def _in_bf16(node: Node, tables: Container[Stored], changing: Container[Stored]) -> Node | str:
