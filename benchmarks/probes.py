@@ -22,6 +22,11 @@ def isolated(probe: Callable[..., Any], *arguments: object, store: str = "") -> 
     )
 
 
+def touch_free_memory() -> None:
+    """Call it before a cold start. A virtual machine's host takes idle pages away, and their next user would pay."""
+    bytearray(b"x").zfill(2**31)
+
+
 def resident_bytes(field: str = "VmHWM") -> int:
     """The peak resident memory, or with "VmRSS" the present one. `getrusage` would count the parent's peak too."""
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])

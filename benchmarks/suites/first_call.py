@@ -59,6 +59,7 @@ def _run(settings: Settings, name: str) -> Row:
     for _ in range(settings.rounds):
         with TemporaryDirectory() as store:
             for contender, file in files.items():
+                probes.touch_free_memory()
                 stages, result = probes.isolated(
                     probes.first_call, name, file, given, pdlib.get_num_threads(), store=store
                 )

@@ -53,8 +53,11 @@ def _load(settings: Settings, name: str) -> Row:
         peer: peer for peer in _RUNTIMES if peer in settings.peers
     }
     path.read_bytes()  # or the first contender alone would wait for the disk
+    times = {}
     with TemporaryDirectory() as store:
-        times = {key: probes.isolated(first_result, at, *arguments, store=store) for key, at in libraries.items()}
+        for contender, library in libraries.items():
+            probes.touch_free_memory()
+            times[contender] = probes.isolated(first_result, library, *arguments, store=store)
     return Row(times, group="load")
 
 
