@@ -3,21 +3,20 @@
 import sys
 from itertools import islice, takewhile
 
-from models import smollm
-from tokenizers import Tokenizer
+from models import smollm, text
 
 MOST_TOKENS = 100
 
 
 def main(question: str) -> None:
-    model, tokenizer = smollm.pretrained(), Tokenizer.from_pretrained(smollm.REPOSITORY)
+    model, tokenizer = smollm.pretrained(), text.tokenizer(smollm.REPOSITORY)
     tokens = smollm.generate(model, tokenizer.encode(smollm.chat_prompt(question)).ids)
     pending = []
     for token in takewhile(lambda token: token != smollm.END_OF_TURN, islice(tokens, MOST_TOKENS)):
         pending.append(token)
         # One character may take several tokens.
-        if not (text := tokenizer.decode(pending)).endswith("\N{REPLACEMENT CHARACTER}"):
-            print(text, end="", flush=True)
+        if not (piece := tokenizer.decode(pending)).endswith("\N{REPLACEMENT CHARACTER}"):
+            print(piece, end="", flush=True)
             pending.clear()
     print()
 

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from models import text
 
 from pdlib import onnx
 
@@ -14,11 +14,7 @@ SENTENCES = ["The cat is asleep on the sofa.", "A kitten naps on the couch.", "S
 
 def main(sentences: list[str]) -> None:
     model = onnx.load(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
-    encoded = tokenizer.encode_batch(sentences)
-    ids, mask = np.array([text.ids for text in encoded]), np.array([text.attention_mask for text in encoded])
-
+    ids, mask = text.ids_and_mask(REPOSITORY, sentences)
     states = model(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
 
     embeddings = (states * mask[..., None]).sum(1)

@@ -9,6 +9,8 @@ from safetensors.numpy import load_file
 from pdlib import nn
 from pdlib.nn import functional as F
 
+from .text import ids_and_mask
+
 REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
 WIDTH, HEADS, LAYERS, EPSILON = 384, 12, 6, 1e-12
 
@@ -86,15 +88,7 @@ def pretrained() -> MiniLM:
 
 def tokenize(sentences: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The ids and the mask of the sentences, cut to 128 tokens and padded to the longest."""
-    import tokenizers
-
-    tokenizer = tokenizers.Tokenizer.from_pretrained(REPOSITORY)
-    if hasattr(tokenizer, "compile"):  # from version 1; transformers keeps to earlier ones
-        encodings = tokenizer.compile().encode_batch(sentences, padding=tokenizers.Padding())
-    else:
-        tokenizer.enable_padding()
-        encodings = tokenizer.encode_batch(sentences)
-    return np.array([each.ids for each in encodings]), np.array([each.attention_mask for each in encodings])
+    return ids_and_mask(REPOSITORY, sentences)
 
 
 def embed(model: MiniLM, sentences: list[str]) -> NDArray[np.float32]:
