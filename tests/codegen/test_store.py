@@ -62,6 +62,18 @@ def test_without_a_store_every_kernel_is_compiled(tmp_path, monkeypatch, place):
     assert os.listdir(tmp_path) == ["file"]
 
 
+@pytest.mark.parametrize("place", [None, "~/kernels", "kernels"])
+def test_a_user_without_a_home_has_only_the_store_that_is_named(tmp_path, monkeypatch, place):
+    monkeypatch.setattr(pytest.importorskip("pwd"), "getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "XDG_CACHE_HOME", "PDLIB_CACHE"):
+        monkeypatch.delenv(variable, raising=False)
+    if place:
+        monkeypatch.setenv("PDLIB_CACHE", place)
+    assert store.stored("source", lambda: b"code") == b"code"
+    assert os.listdir(tmp_path) == ["kernels"] * (place == "kernels")
+
+
 def test_the_oldest_kernels_go_and_other_files_stay(folder, monkeypatch):
     monkeypatch.setattr(store, "MOST_FILES", 4)
     folder.mkdir(0o700)

@@ -36,15 +36,16 @@ def _folder() -> Path | None:
     """The store, unless it is turned off, cannot be made, or is a place where another user could plant code."""
     from platformdirs import user_cache_dir  # imported late, like LLVM, since descriptors may never need it
 
-    if not (name := os.environ.get("PDLIB_CACHE", user_cache_dir("pdlib"))):
+    if (name := os.environ.get("PDLIB_CACHE")) == "":
         return None
     try:
-        os.makedirs(name, 0o700, exist_ok=True)
-        status = os.stat(name)
-    except OSError:
+        folder = Path(name or user_cache_dir("pdlib")).expanduser()
+        os.makedirs(folder, 0o700, exist_ok=True)
+        status = folder.stat()
+    except (OSError, RuntimeError):  # the second is for a user without a home, as in many containers
         return None
     is_private = os.name == "nt" or (status.st_uid == os.geteuid() and not status.st_mode & _WRITABLE_BY_OTHERS)
-    return Path(name) if is_private else None
+    return folder if is_private else None
 
 
 def _prune(folder: Path) -> None:
