@@ -279,6 +279,11 @@ def ungrouped_convolution(rng):
     return redrawn(rng, convolution, lambda case: _has_one_or_two_spatial_axes(case) and case.options["groups"] == 1)
 
 
+def whole_words(rng):
+    """A convolution whose input channels fill 32-bit words, even as bytes."""
+    return redrawn(rng, ungrouped_convolution, lambda case: case.inputs["src"][1] % 4 == 0)
+
+
 def depthwise(rng):
     def suits(case):
         channels = case.inputs["src"][1]
@@ -307,3 +312,4 @@ WITH_POST_OPS = [*PRODUCTS, pooling, eltwise, binary, reduction, resampling]
 KINDS = [*WITH_POST_OPS, lrn, batch_norm, layer_norm, group_norm, softmax, prelu, shuffle, concat, weighted_sum]
 # Requests that generated kernels take, and that the draws above give seldom or never.
 AIMED = [winograd, ungrouped_convolution, depthwise, *[flat_inner_product] * 2, matmul, pooling, image_average]
+AIMED += [whole_words] * 2

@@ -239,6 +239,13 @@ def check_int8(rng, case, layout="any"):
     _check_forward(case, tensors, None, inputs, dst, 1e-5)
 
 
+def check_integer_product(rng, case, layout):
+    """A product of u8 and s8, without attributes."""
+    inputs = {name: _draw_integers(rng, case.inputs[name], type_) for name, type_ in (("src", "u8"), ("weights", "s8"))}
+    dst = case.expected(inputs)["dst"]
+    _check_forward(case, _pins(rng, inputs | {"dst": dst.astype("f4")}, layout), None, inputs, dst, 0)
+
+
 def check_quantised(rng, case, layout="any"):
     """A product of int8 values, with random scales, zero points and post-ops. Even 7-bit weights suit every CPU."""
     inputs = draw_inputs(rng, case)
@@ -262,3 +269,22 @@ def check_quantised(rng, case, layout="any"):
     tensors = _pins(rng, inputs | {"dst": np.empty(dst.shape, dst_type)}, layout)
     attr = pdlib.Attr(post_ops=chain, scales=scales, zero_points=zero_points)
     _check_forward(case, tensors, attr, inputs | values | operands, dst, 2e-5)
+
+
+def check_words(rng, case, layout, has_post_ops):
+    """A convolution in bf16 or u8, with only the attributes that the generated product takes."""
+    data_type = pick(rng, "u8", "bf16") if runs_in(case, "bf16") else "u8"
+    inputs, scales, values = draw_inputs(rng, case, "bf16"), {}, {}
+    if data_type == "u8":
+        inputs["src"] = rng.integers(256, size=case.inputs["src"], dtype=np.uint8)
+        inputs["weights"] = 2 * _draw_integers(rng, case.inputs["weights"], "s8")
+        scales = pick(rng, {}, {"weights": 0}, {"weights": 1})
+    weights = inputs["weights"]
+    if scales:
+        values["weights_scale"] = rng.uniform(2e-4, 2e-3, len(weights) if scales["weights"] else 1).astype("f4")
+        weights = (weights.T * values["weights_scale"].astype(float)).T
+    dst, dst_type = case.expected(inputs | {"weights": weights})["dst"], pick(rng, "f32", data_type)
+    chain, operands, dst = _draw_post_ops(rng, dst, DTYPES[dst_type], layout) if has_post_ops else ([], {}, dst)
+    tensors = _pins(rng, inputs | {"dst": np.empty(dst.shape, DTYPES[dst_type])}, layout)
+    attr = pdlib.Attr(post_ops=chain, scales=scales)
+    _check_forward(case, tensors, attr, inputs | values | operands, dst, 1e-2 if dst_type == "bf16" else 1e-4)

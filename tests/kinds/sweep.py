@@ -18,13 +18,17 @@ INT8_KINDS = [cases.pooling, cases.binary, cases.resampling, cases.shuffle, case
 
 
 def check_aimed(rng, seed):
-    case, layout = cases.AIMED[seed % len(cases.AIMED)](rng), pick(rng, "any", "channels_last", "strided", "strided")
+    draw = cases.AIMED[seed % len(cases.AIMED)]
+    case, layout = draw(rng), pick(rng, "any", "channels_last", "strided", "strided")
     if layout == "strided" and isinstance(rng, cases.LargeSizes) and case.name == "Convolution":
         layout = "channels_last"  # odd pins may leave only oneDNN's reference kernel, which would take minutes
     has_post_ops = case.name != "Pooling" and rng.random() < 0.3
     print(f"{has_post_ops=}", layout, case, flush=True)
     with isolation.seeded_threads(seed):
-        (harness.check_post_ops if has_post_ops else harness.check)(rng, case, layout)
+        if draw is cases.whole_words:
+            harness.check_words(rng, case, layout, has_post_ops)
+        else:
+            (harness.check_post_ops if has_post_ops else harness.check)(rng, case, layout)
 
 
 def check_seed(seed, size="small", aim=None):

@@ -55,6 +55,11 @@ def test_floats(rng, name, layout):
     harness.check(rng, FLOAT_CASES[name], layout)
 
 
+def test_bf16_of_one_plane_under_a_deeper_kernel(rng):
+    case = convolution((1, 1, 1, 5, 5), (3, 1, 3, 2, 3), padding=[(1, 1)] * 3)
+    harness.check(rng, case, "channels_last", "bf16")
+
+
 @pytest.mark.parametrize(
     "case",
     [
@@ -123,6 +128,14 @@ def test_int8(rng, case, layout):
         harness.check_quantised(rng, case, layout)
 
 
+@pytest.mark.parametrize("weights", ["any", "abc", "cba"])
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("kind", [convolution, deconvolution])
+def test_int8_data_of_one_pixel(rng, kind, groups, weights):
+    case = kind((2, 6, 1), (10, 6 // groups, 1), groups=groups)
+    harness.check_integer_product(rng, case, {"src": "abc", "weights": weights, "dst": "abc"})
+
+
 @pytest.mark.parametrize(
     ("case", "operand"),
     [
@@ -164,6 +177,7 @@ def test_outer_axes_in_an_unusual_order(rng, case, tag):
         (inner_product((3, 16, 2, 5), 5), {"src": "aBcd8b", "weights": "Bcda8b"}),
         (inner_product((17, 1, 5), 5), {"weights": "caB16b"}),
         (inner_product((1, 19), 5), {"src": "ba", "weights": "ab"}),
+        (inner_product((2, 4, 2), 3), {"src": "bac", "weights": "bac"}),
         (convolution((2, 16, 5, 7), (70, 16, 1, 1)), {"src": "abcd", "weights": "bcda", "dst": "abcd"}),
         (convolution((17, 16, 1, 3), (70, 16, 1, 1)), {"src": "abcd", "weights": "ABcd8b8a", "dst": "abcd"}),
     ],

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from pdlib.cpu.codegen.target import target
 from pdlib.desc.op import FORWARD
 from tests.core.isolation import THREAD_SETTINGS, supervise
 from tests.kinds import cases, planned
@@ -24,6 +25,8 @@ MET_BY_AIMED_REQUESTS = {
     **dict.fromkeys(("product_packed", "depthwise"), FORWARD),
     **dict.fromkeys(("pooling", "image_average"), BOTH_WAYS),
     "product_copied": (*ONE_PASS, "backward_data", "backward_weights"),
+    "product_packed_u8_words": ONE_PASS * target().has_vnni,
+    "product_packed_bf16_words": ONE_PASS * target().has_bf16,
 }
 
 

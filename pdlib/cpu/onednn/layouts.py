@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 
-from pdlib.cpu.onednn.faults.workarounds import ONE_LAYOUT, STRIDE_AS_LEADING_DIMENSION, STRIDES_CHOOSE_KERNEL
+from pdlib.cpu.onednn.faults.workarounds import (
+    ONE_LAYOUT,
+    STRIDE_AS_LEADING_DIMENSION,
+    STRIDES_CHOOSE_KERNEL,
+    STRIDES_CHOOSE_WEIGHTS,
+)
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.op import Descs
 from pdlib.desc.post_ops import Prelu
 from pdlib.desc.request import Request
 from pdlib.desc.tags import Tag
+
+_STRIDE_FAULTS = (STRIDES_CHOOSE_KERNEL, STRIDES_CHOOSE_WEIGHTS, STRIDE_AS_LEADING_DIMENSION)
 
 
 def layout_candidates(request: Request, required: Mapping[str, Tag]) -> Iterator[Request]:
@@ -54,7 +61,7 @@ def _is_spread_vector(request: Request, operand: str) -> bool:
 
 def respelled(request: Request) -> Request:
     """`request` with one fixed choice of strides for size-1 axes, where oneDNN needs that."""
-    if not (STRIDES_CHOOSE_KERNEL.applies(request) or STRIDE_AS_LEADING_DIMENSION.applies(request)):
+    if not any(fault.applies(request) for fault in _STRIDE_FAULTS):
         return request
     plain = {name: md for name, md in request.mds.items() if md.is_plain}
     data = {name: md for name, md in plain.items() if name.endswith(("src", "dst"))}

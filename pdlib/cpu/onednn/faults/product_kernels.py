@@ -39,6 +39,10 @@ def _is_3d(request: Request) -> bool:
     return len(_window(request).kernel) == 3
 
 
+def _has_one_plane_under_several(request: Request) -> bool:
+    return _is_3d(request) and _image(request)[0] == 1 < _window(request).kernel[0]
+
+
 def _is_channels_last(request: Request) -> bool:
     return all(md == md.channels_last() for md in (tensor(request, "src"), tensor(request, "dst")))
 
@@ -76,6 +80,11 @@ def _has_irregular_blocks(request: Request) -> bool:
 def _has_inner_batch(request: Request) -> bool:
     src = tensor(request, "src")
     return request.prop_kind == "backward_data" and src.element_strides[0] < math.prod(src.shape[1:])
+
+
+def _has_batch_in_the_middle(request: Request) -> bool:
+    src = tensor(request, "src")
+    return src.is_plain and 0 in [axis for axis in src.tag.order if src.shape[axis] > 1][1:-1]
 
 
 def _is_regular(dst: MemoryDesc) -> bool:
@@ -162,6 +171,14 @@ PASSED_OVER = [
         condition=lambda request: is_int8(request) and _is_3d(request),
         reason="some of its results are wrong",
     ),
+    Fault(
+        kinds=_CONVOLUTIONS,
+        kernel="brg",
+        since=(3, 3),
+        when="bf16 or f16 in 3-D, and an image of one plane under a deeper kernel",
+        condition=lambda request: request.data_type != "f32" and _has_one_plane_under_several(request),
+        reason="with few input channels its results are wrong",
+    ),
     Fault(kinds=("deconvolution",), kernel="ncsp", when="always", reason="its results are wrong with plain weights"),
     Fault(
         kinds=("deconvolution",),
@@ -204,6 +221,13 @@ PASSED_OVER = [
         when="the batch is not the outermost axis of `diff_src`",
         condition=_has_inner_batch,
         reason="it fails, or skips elements",
+    ),
+    Fault(
+        kinds=("inner_product",),
+        kernel=NOT_REF,
+        when="the batch is neither the outermost nor the innermost axis of the source",
+        condition=_has_batch_in_the_middle,
+        reason="it takes the source for a matrix",
     ),
     Fault(
         kinds=("matmul",),

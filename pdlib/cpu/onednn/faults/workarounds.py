@@ -1,6 +1,13 @@
 """Faults that pdlib avoids by how it asks oneDNN. The code that does so tests the named records."""
 
-from pdlib.cpu.onednn.faults.record import Fault
+from pdlib.cpu.onednn.faults.record import Fault, is_int8, tensor
+from pdlib.desc.checks import Shape
+
+
+def _fits_both_orders(shape: Shape) -> bool:
+    """Whether channels-first and channels-last data of this shape lie alike."""
+    return shape[1] == 1 or max(shape[2:]) == 1
+
 
 ONE_LAYOUT = Fault(
     when="tensors in different layouts, or with gaps, in any kind but convolution, inner product, matmul, RNN, "
@@ -38,6 +45,13 @@ STRIDES_CHOOSE_KERNEL = Fault(
     reason="it picks a kernel by their strides, and then shares one cache entry between such kernels",
     remedy="always gives them the same strides",
 )
+STRIDES_CHOOSE_WEIGHTS = Fault(
+    kinds=("convolution", "deconvolution"),
+    when="int8 data of one pixel or one channel, with the strides of channels-first data",
+    condition=lambda request: is_int8(request) and _fits_both_orders(tensor(request, "src").shape),
+    reason="its gemm kernel takes weights for that layout, and reads them as if they were for channels-last data",
+    remedy="gives the data the strides of channels-last",
+)
 STRIDE_AS_LEADING_DIMENSION = Fault(
     kinds=("matmul", "inner_product"),
     when="an unusual stride on an axis of size 1; in an inner product, only going backward",
@@ -58,6 +72,7 @@ WORKAROUNDS = [
     FOREIGN_WORKSPACE,
     UNREAD_SHIFT,
     STRIDES_CHOOSE_KERNEL,
+    STRIDES_CHOOSE_WEIGHTS,
     STRIDE_AS_LEADING_DIMENSION,
     CACHE_CONFUSES_KERNELS,
     # What is done about the rest needs no test of the request: it is always done, or done when oneDNN refuses.
