@@ -5,7 +5,7 @@ These tables span the kinds. A fault that needs a test of its own is in its kind
 
 import pytest
 
-from pdlib import Attr, MemoryDesc
+from pdlib import Attr, MatmulPD, MemoryDesc
 from pdlib.desc.post_ops import Binary
 from tests.kinds import harness, reference
 from tests.kinds.cases import Case
@@ -53,6 +53,24 @@ FLOAT_CASES = {
 @pytest.mark.parametrize("name", FLOAT_CASES)
 def test_floats(rng, name, layout):
     harness.check(rng, FLOAT_CASES[name], layout)
+
+
+@pytest.mark.parametrize("dst", [MemoryDesc((5, 1), type_, strides=(2, 1)) for type_ in ("f32", "s32")])
+def test_int8_into_one_column_with_gaps(rng, dst):
+    values = {"src": rng.integers(9, size=(5, 7), dtype="u1"), "weights": rng.integers(-9, 9, (7, 1), "i1")}
+    values["bias"] = rng.integers(9, size=(5, 1)).astype("f4")
+    for names in (("src", "weights"), values):
+        with harness.slow_kernels_allowed():
+            pd = MatmulPD(**{name: MemoryDesc.from_array(values[name]) for name in names}, dst=dst)
+        expected = values["src"] @ values["weights"] + values["bias"] * ("bias" in names)
+        for kernel in [pd, *pd.alternatives()]:
+            for outputs in harness.run(kernel, values):
+                assert_close(outputs["dst"], expected)
+
+
+def test_a_bias_for_one_column_of_a_transposed_batch(rng):
+    case = Case("Matmul", reference.matmul, {"src": (2, 5, 7), "weights": (2, 7, 1), "bias": (1, 5, 1)})
+    harness.check(rng, case, {"src": "acb"})
 
 
 def test_bf16_of_one_plane_under_a_deeper_kernel(rng):

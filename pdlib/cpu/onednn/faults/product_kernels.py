@@ -87,6 +87,14 @@ def _has_batch_in_the_middle(request: Request) -> bool:
     return src.is_plain and 0 in [axis for axis in src.tag.order if src.shape[axis] > 1][1:-1]
 
 
+def _has_one_column(request: Request) -> bool:
+    return request.mds["dst"].shape[-1] == 1
+
+
+def _is_transposed(md: MemoryDesc) -> bool:
+    return md.is_plain and md.shape[-1] > 1 < md.element_strides[-1]
+
+
 def _is_regular(dst: MemoryDesc) -> bool:
     return in_c_order(dst) or (dst.ndim == 2 and dst.element_strides[1] == 1)
 
@@ -235,5 +243,21 @@ PASSED_OVER = [
         when="a `Binary` post-op, and `dst` transposed, or batched with gaps",
         condition=lambda request: request.attr.operands and not _is_regular(request.mds["dst"]),
         reason="it reads outside the operand",
+    ),
+    Fault(
+        kinds=("matmul",),
+        kernel="(?<!br)gemm",
+        when="`dst` is one column with gaps",
+        condition=lambda request: _has_one_column(request) and not request.mds["dst"].is_dense,
+        reason="in int8 it overlooks the gaps",
+    ),
+    Fault(
+        kinds=("matmul",),
+        kernel="brg",
+        when="a `Binary` post-op, one column, and `src` transposed",
+        condition=lambda request: (
+            request.attr.operands and _has_one_column(request) and _is_transposed(request.mds["src"])
+        ),
+        reason="its results are wrong",
     ),
 ]
