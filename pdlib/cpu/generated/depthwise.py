@@ -18,8 +18,8 @@ from pdlib.cpu.codegen.subroutines import Callee, add_calling
 from pdlib.cpu.codegen.unrolling import walk
 from pdlib.cpu.generated.product.blocking import SCRATCH_GAP, Number, even_part
 from pdlib.cpu.generated.product.finish import expect_f32, finish_of
-from pdlib.cpu.generated.product.panels import LINE
 from pdlib.cpu.generated.product.windows import Axis, channels_last_source, spatial_axes
+from pdlib.cpu.generated.sizes import LINE
 from pdlib.cpu.generated.tiles import in_fewest_vectors
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.runtime.program import Program

@@ -8,6 +8,7 @@ from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.registers import Register, as_register, call, constant, select
 from pdlib.cpu.codegen.target import target
+from pdlib.cpu.generated.sizes import moving_strides
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.runtime.program import Program
 from pdlib.cpu.runtime.threads import threads_for_work
@@ -27,7 +28,7 @@ def gather_kernel(request: Request) -> Kernel:
     op, mds = request.op, _plain_layouts(request)
     assert isinstance(op, Gather)
     shape, itemsize, size = list(mds["dst"].shape), mds["dst"].dtype.itemsize, mds["src"].shape[1]
-    src, indices, dst = (_steps(mds[name]) for name in ("src", "indices", "dst"))
+    src, indices, dst = (moving_strides(mds[name]) for name in ("src", "indices", "dst"))
     row_length = 1
     if (src[2], indices[2], dst[2]) == (1, 0, 1) and shape[2] >= SHORTEST_COPIED_ROW:
         row_length, shape[2] = shape[2], 1
@@ -71,7 +72,7 @@ def scatter_kernel(request: Request) -> Kernel:
         raise UnimplementedError("it covers only f32")
     mds = _plain_layouts(request) | {"dst": request.mds["dst"].plain()}
     shape, terms = mds["dst"].shape, mds["src"].shape[1]
-    src, indices = _steps(mds["src"]), _steps(mds["indices"])
+    src, indices = moving_strides(mds["src"]), moving_strides(mds["indices"])
     adds_rows = (src[2], indices[2]) == (1, 0)
     is_long = terms > max(MOST_TERMS_IN_F32, 2 * shape[1])  # so the f64 sums take less room than `src`
     work = mds["dst"].size * _VECTOR_COST + mds["src"].size * (_VECTOR_COST if adds_rows else _SCALAR_COST)
@@ -119,7 +120,7 @@ def running_sum_kernel(request: Request) -> Kernel:
     if kind not in ("f32", "s64") or request.mds["dst"].data_type != kind:
         raise UnimplementedError("it covers only f32 and s64")
     mds = _plain_layouts(request)
-    (outer, length, inner), src, dst = mds["dst"].shape, _steps(mds["src"]), _steps(mds["dst"])
+    (outer, length, inner), src, dst = mds["dst"].shape, moving_strides(mds["src"]), moving_strides(mds["dst"])
     adds_rows = src[2] == dst[2] == 1
     threads = threads_for_work(mds["dst"].size * (_VECTOR_COST if adds_rows else _SCALAR_COST))
     first, direction = (length - 1, -1) if op.is_reversed else (0, 1)
@@ -174,11 +175,6 @@ def _last_writers(launch: Launch) -> None:
 
 def _plain_layouts(request: Request) -> dict[str, MemoryDesc]:
     return {name: md if md.is_plain else md.plain() for name, md in request.mds.items()}
-
-
-def _steps(md: MemoryDesc) -> list[int]:
-    """The strides, with 0 along the axes that may broadcast."""
-    return [stride if size > 1 else 0 for size, stride in zip(md.shape, md.element_strides, strict=True)]
 
 
 def _divided_axis(sizes: Sequence[int], threads: int) -> int:

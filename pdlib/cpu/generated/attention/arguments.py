@@ -9,7 +9,8 @@ from typing import NamedTuple
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer
 from pdlib.cpu.codegen.registers import Operand, Register, as_register, minimum
-from pdlib.cpu.generated.attention.rows import LINE, Rows
+from pdlib.cpu.generated.attention.rows import Rows
+from pdlib.cpu.generated.sizes import LINE, rounded_up
 from pdlib.cpu.kernel import Places
 from pdlib.cpu.runtime.program import Ref
 from pdlib.desc.array_ops.attention import LOWEST, Attention
@@ -72,16 +73,6 @@ class Problem:
     def visible_keys(self, queries: Register) -> Register:
         """How many keys the positions of the first `queries` queries let them see."""
         return minimum(self.keys, queries + self.lookahead)
-
-
-def rounded_up(count: int, multiple: int) -> int:
-    """The first multiple that is no less than `count`."""
-    return -(-count // multiple) * multiple
-
-
-def blocks_in(count: Register, size: Operand) -> Register:
-    """How many blocks cover `count`."""
-    return (count + size - 1) // size
 
 
 def room_size(sizes: Mapping[str, int]) -> int:

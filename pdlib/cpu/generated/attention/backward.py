@@ -14,7 +14,7 @@ from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes
 from pdlib.cpu.codegen.registers import Operand, Register, across, as_register, select, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.generated.attention.arguments import Problem, Settings, blocks_in, own_room, unravelled
+from pdlib.cpu.generated.attention.arguments import Problem, Settings, own_room, unravelled
 from pdlib.cpu.generated.attention.pairs import OVERFLOWS_BF16, paired, paired_rows, rounded, words_in_row
 from pdlib.cpu.generated.attention.products import (
     KEY_BLOCK,
@@ -30,6 +30,7 @@ from pdlib.cpu.generated.attention.products import (
 from pdlib.cpu.generated.attention.rows import Rows, lane_products, store_columns, store_vectors, vectors_of
 from pdlib.cpu.generated.attention.scores import SCORES_SIZE, QueryBlock, alternating, room_for_scores
 from pdlib.cpu.generated.attention.softmax import reciprocal, weight
+from pdlib.cpu.generated.sizes import blocks_in
 
 
 @lru_cache(maxsize=64)

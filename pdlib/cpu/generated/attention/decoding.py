@@ -12,11 +12,10 @@ from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes
 from pdlib.cpu.codegen.registers import Register, across, as_register, maximum, minimum, select, shuffle, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.generated.attention.arguments import Problem, Settings, own_room, rounded_up, unravelled
+from pdlib.cpu.generated.attention.arguments import Problem, Settings, own_room, unravelled
 from pdlib.cpu.generated.attention.masks import Mask, biased
 from pdlib.cpu.generated.attention.products import add_weighted_rows, clear, padded_width
 from pdlib.cpu.generated.attention.rows import (
-    LINE,
     Rows,
     clamped_rows,
     lane_products,
@@ -25,6 +24,7 @@ from pdlib.cpu.generated.attention.rows import (
     vectors_of,
 )
 from pdlib.cpu.generated.attention.softmax import final_total, normalised, reciprocal, shift_for, weight
+from pdlib.cpu.generated.sizes import LINE, rounded_up
 
 DECODING_KEY_BLOCK = 128
 MOST_DECODED_ROWS = 256  # queries, over all the heads of a group

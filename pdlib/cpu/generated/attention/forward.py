@@ -9,7 +9,7 @@ from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.registers import Register, maximum, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.generated.attention.arguments import Problem, Settings, blocks_in, own_room, unravelled
+from pdlib.cpu.generated.attention.arguments import Problem, Settings, own_room, unravelled
 from pdlib.cpu.generated.attention.pairs import paired
 from pdlib.cpu.generated.attention.products import (
     KEY_BLOCK,
@@ -22,6 +22,7 @@ from pdlib.cpu.generated.attention.products import (
 from pdlib.cpu.generated.attention.rows import store_vectors, vectors_of
 from pdlib.cpu.generated.attention.scores import QueryBlock, alternating, room_for_scores
 from pdlib.cpu.generated.attention.softmax import final_total, normalised, reciprocal, shift_for, weight
+from pdlib.cpu.generated.sizes import blocks_in
 
 
 @lru_cache(maxsize=64)

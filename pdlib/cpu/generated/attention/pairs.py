@@ -7,8 +7,8 @@ from pdlib.cpu.codegen.dots import add_bf16_pairs, as_words, to_bf16
 from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.registers import Operand, Register, shuffle, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.generated.attention.arguments import rounded_up
 from pdlib.cpu.generated.attention.rows import Rows, vectors_of
+from pdlib.cpu.generated.sizes import rounded_up
 from pdlib.cpu.generated.tiles import Tile
 
 OVERFLOWS_BF16 = 2.0**128 - 2.0**119  # the least f32 that is rounded to infinity

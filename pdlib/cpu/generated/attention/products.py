@@ -13,9 +13,9 @@ from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.registers import Register, minimum, select, transposed, vector
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.unrolling import unrelated
-from pdlib.cpu.generated.attention.arguments import rounded_up
 from pdlib.cpu.generated.attention.pairs import multiply_add_pairs, paired
 from pdlib.cpu.generated.attention.rows import Rows, clamped_rows, load_columns, prefetch_rows
+from pdlib.cpu.generated.sizes import rounded_up
 from pdlib.cpu.generated.tiles import multiply_add, widest_tile, zero_tile
 
 QUERY_BLOCK = 64  # both are multiples of 16

@@ -10,9 +10,8 @@ from pdlib.cpu.codegen.memory import Pointer, first_lanes
 from pdlib.cpu.codegen.registers import Operand, Register, select
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.unrolling import unrelated
-from pdlib.cpu.runtime.program import ALIGNMENT
+from pdlib.cpu.generated.sizes import LINE
 
-LINE = ALIGNMENT // 4  # f32 in a cache line
 PREFETCHED_WIDTH = 128  # of a row of keys or values that is needed soon; 0 turns prefetching off
 
 

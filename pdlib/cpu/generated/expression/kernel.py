@@ -8,8 +8,9 @@ from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.generated.expression import columns, elementwise, rows
 from pdlib.cpu.generated.expression.formula import Formula, formula_of
-from pdlib.cpu.generated.expression.space import Axis, merged, moving_strides, resolved, table
+from pdlib.cpu.generated.expression.space import Axis, merged, resolved, table
 from pdlib.cpu.generated.expression.variant import LaneStep, Variant, variant_of
+from pdlib.cpu.generated.sizes import moving_strides
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.runtime.program import Program, aligned
 from pdlib.cpu.runtime.threads import threads_for_work

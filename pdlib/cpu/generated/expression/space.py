@@ -33,11 +33,6 @@ def resolved(mds: Sequence[MemoryDesc]) -> tuple[Sequence[MemoryDesc], list[int]
     return mds, order
 
 
-def moving_strides(md: MemoryDesc) -> list[int]:
-    """The strides, with 0 along the axes of size 1."""
-    return [stride if size > 1 else 0 for size, stride in zip(md.shape, md.element_strides, strict=True)]
-
-
 def merged(axes: Iterable[tuple[int, Shape]]) -> list[Axis]:
     """Sizes and strides, innermost first, as the fewest axes."""
     found: list[Axis] = []

@@ -2,7 +2,8 @@
 
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-from pdlib.cpu.generated.product.panels import LINE, tile_height
+from pdlib.cpu.generated.product.panels import tile_height
+from pdlib.cpu.generated.sizes import LINE
 
 DEEPEST_CHUNK = 512  # a panel of this depth and the next one stay in L2 beside a block of rows
 DEEPEST_STREAMED_CHUNK = 4096  # for dot products, and for one tile of rows, which reads a panel only once

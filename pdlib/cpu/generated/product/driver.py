@@ -5,12 +5,13 @@ from typing import Generic, NamedTuple
 from pdlib.cpu.codegen.control import as_long_as, loop, when
 from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer, Variable
-from pdlib.cpu.codegen.registers import Operand, Register, minimum, select
+from pdlib.cpu.codegen.registers import Register, minimum, select
 from pdlib.cpu.codegen.subroutines import Callee
 from pdlib.cpu.generated.product.blocking import Blocking, Number
 from pdlib.cpu.generated.product.finish import BATCH_AXES
 from pdlib.cpu.generated.product.multiply import Call
 from pdlib.cpu.generated.product.panels import tile_height, widest_panel
+from pdlib.cpu.generated.sizes import blocks_in
 
 STREAMING_DISTANCE = 4096  # the bytes by which a lone tile prefetches ahead of its own reading
 
@@ -74,10 +75,6 @@ def _share(count: Register, part: Register, parts: Register) -> tuple[Register, 
     return part * count // parts, (part + 1) * count // parts
 
 
-def _divided_up(count: Register, size: Operand) -> Register:
-    return (count + size - 1) // size
-
-
 def _offset(indices: list[Register], steps: list[Register]) -> Register:
     first, *others = (index * step for index, step in zip(indices, steps, strict=True))
     return sum(others, first)
@@ -101,8 +98,8 @@ class _Driver:
             corner, rest = [rest % size, *corner], rest // size
         corner = [rest, *corner]
         ahead = minimum(self.sizes[-1] - corner[-1], end - position)
-        even = _divided_up(ahead, _divided_up(ahead, self.blocking.block_rows))
-        rows = minimum(_divided_up(even, tile_height()) * tile_height(), ahead)
+        even = blocks_in(ahead, blocks_in(ahead, self.blocking.block_rows))
+        rows = minimum(blocks_in(even, tile_height()) * tile_height(), ahead)
         return Block(corner, rows, _offset(corner, self.left_steps), self.right + _offset(corner, self.right_steps))
 
     def multiply_block(self, block: Block, first_panel: Register, end_panel: Register, has_more_rows: Register) -> None:
@@ -135,8 +132,8 @@ class _Driver:
             self.copy_panel(piece.right, copy, depth, columns)
         right = copy.to("u8").choose(self.copy_panel.is_given, piece.right)
         row_step = select(self.copy_rows.is_given, geometry.copied_row, self.left_steps[-1])
-        tiles = _divided_up(block.rows, tile_height())
-        lowest, taller_tiles, pace = block.rows // tiles, block.rows % tiles, _divided_up(geometry.panel_pace, tiles)
+        tiles = blocks_in(block.rows, tile_height())
+        lowest, taller_tiles, pace = block.rows // tiles, block.rows % tiles, blocks_in(geometry.panel_pace, tiles)
         ahead = piece.upcoming.choose(tiles > 1, right + STREAMING_DISTANCE)
         multiply_tile = self.last_tile.choose(columns < geometry.width, self.tile)
         row = Variable(0)

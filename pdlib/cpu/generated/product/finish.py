@@ -15,6 +15,7 @@ from pdlib.cpu.codegen.subroutines import Subroutine, bound_arguments
 from pdlib.cpu.codegen.unrolling import unrelated
 from pdlib.cpu.generated.casts import stored_kind
 from pdlib.cpu.generated.formulas import evaluate, is_supported
+from pdlib.cpu.generated.sizes import moving_strides
 from pdlib.cpu.generated.tiles import in_fewest_vectors
 from pdlib.cpu.kernel import Places
 from pdlib.cpu.runtime.program import Ref
@@ -42,7 +43,7 @@ class Strided(NamedTuple):
 
 def strided(name: str, md: MemoryDesc, inner_axis: int) -> Strided:
     """A plain tensor as rows along `inner_axis`. Axes of size 1 have the step 0, so they broadcast."""
-    steps = [step if size > 1 else 0 for size, step in zip(md.shape, md.element_strides, strict=True)]
+    steps = moving_strides(md)
     inner = steps.pop(inner_axis)
     return Strided(name, tuple(steps), inner, md.data_type)
 

@@ -12,10 +12,11 @@ from pdlib.cpu.generated.product.driver import Geometry, multiply
 from pdlib.cpu.generated.product.finish import expect_f32, with_adjacent
 from pdlib.cpu.generated.product.multiply import dot_tile, panel_tile
 from pdlib.cpu.generated.product.packing import copy_panel, transpose_panel
-from pdlib.cpu.generated.product.panels import IN_A_WORD, LINE, tile_height, widest_panel
+from pdlib.cpu.generated.product.panels import IN_A_WORD, tile_height, widest_panel
 from pdlib.cpu.generated.product.problem import Problem, Right, problem_of
 from pdlib.cpu.generated.product.windows import copy_windows
 from pdlib.cpu.generated.product.words import word_arithmetic
+from pdlib.cpu.generated.sizes import LINE
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.runtime.program import Program
 from pdlib.cpu.runtime.threads import threads_for_work

@@ -12,8 +12,9 @@ from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.codegen.unrolling import walk
 from pdlib.cpu.generated.casts import converted, stored_kind
-from pdlib.cpu.generated.product.panels import IN_A_WORD, LINE, tile_height, widest_panel
+from pdlib.cpu.generated.product.panels import IN_A_WORD, tile_height, widest_panel
 from pdlib.cpu.generated.product.rounding import CODES, EXCESS, SCALE
+from pdlib.cpu.generated.sizes import LINE
 from pdlib.cpu.generated.tiles import Tile
 
 BUSY_SUMS = 8  # independent sums that hide the latency of a multiply-add

@@ -3,10 +3,10 @@
 from functools import lru_cache
 
 from pdlib.cpu.codegen.target import target
+from pdlib.cpu.generated.sizes import LINE
 from pdlib.desc.memory_desc import MemoryDesc
 from pdlib.desc.tags import Tag
 
-LINE = 16  # f32 in a cache line
 TALLEST_TILE = 6
 # For each arithmetic, the steps of depth that a lane takes at once. For operands that come in words, a word is a step.
 IN_A_WORD = {"f32": 1, "bf16": 2, "int8": 4, "bf16_words": 1, "u8_words": 1}

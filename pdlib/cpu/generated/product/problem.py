@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 from pdlib.cpu.generated.product.finish import BATCH_AXES, Finish, Strided, finish_of, strided, with_adjacent
-from pdlib.cpu.generated.product.panels import IN_A_WORD, LINE, in_panels, panel_width
+from pdlib.cpu.generated.product.panels import IN_A_WORD, in_panels, panel_width
 from pdlib.cpu.generated.product.windows import channels_last_source, window_arguments
 from pdlib.cpu.generated.product.words import has_whole_words, in_words
+from pdlib.cpu.generated.sizes import LINE
 from pdlib.desc.array_ops.narrow_product import NarrowProduct
 from pdlib.desc.checks import Shape
 from pdlib.desc.kinds.convolution import Convolution

@@ -18,7 +18,8 @@ from pdlib.cpu.codegen.registers import (
 from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.generated.casts import stored_kind
-from pdlib.cpu.generated.product.panels import LINE, widest_panel
+from pdlib.cpu.generated.product.panels import widest_panel
+from pdlib.cpu.generated.sizes import LINE
 from pdlib.cpu.generated.tiles import in_fewest_vectors
 from pdlib.desc.array_ops.narrow_product import U8_ZERO
 

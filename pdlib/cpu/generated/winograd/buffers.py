@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from pdlib.cpu.codegen.memory import Pointer
 from pdlib.cpu.codegen.registers import Operand, Register, as_register
+from pdlib.cpu.generated.sizes import LINE, ceil_div
 from pdlib.cpu.generated.winograd.transforms import POINTS
 from pdlib.cpu.runtime.program import Program, Ref
 
 F32_BYTES = 4
-LINE = 16  # f32 in a cache line
 PANEL = 64  # the most channels that are written at once
 LARGEST_TILE = max(POINTS)
 _MOST_POSITIONS = (LARGEST_TILE + 2) ** 2
@@ -48,11 +48,6 @@ class Panel(NamedTuple):
 def data_size(tiles: int, channels: int) -> int:
     """The f32 that `Data` takes."""
     return ceil_div(channels, LINE) * tiles * DATA_STEP
-
-
-def ceil_div(count: int, size: int) -> int:
-    """How many parts of `size` hold `count`."""
-    return -(-count // size)
 
 
 def panel_width(channels: int) -> int:

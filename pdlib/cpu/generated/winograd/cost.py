@@ -10,8 +10,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from pdlib.cpu.codegen.target import target
+from pdlib.cpu.generated.sizes import LINE, ceil_div
 from pdlib.cpu.generated.tiles import widest_tile
-from pdlib.cpu.generated.winograd.buffers import F32_BYTES, LARGEST_TILE, LINE, ceil_div, panel_width
+from pdlib.cpu.generated.winograd.buffers import F32_BYTES, LARGEST_TILE, panel_width
 from pdlib.cpu.generated.winograd.products import register_rows
 from pdlib.cpu.generated.winograd.weights import TAPS
 

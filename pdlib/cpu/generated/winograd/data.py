@@ -11,7 +11,8 @@ from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.memory import Variable, first_lanes, stack_array
 from pdlib.cpu.codegen.registers import Register, any_lane, maximum, minimum, select, vector
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.generated.winograd.buffers import LINE, Data
+from pdlib.cpu.generated.sizes import LINE
+from pdlib.cpu.generated.winograd.buffers import Data
 from pdlib.cpu.generated.winograd.patches import Patch, lane_sum, sum_of
 from pdlib.cpu.generated.winograd.transforms import of_data, on_both_axes
 

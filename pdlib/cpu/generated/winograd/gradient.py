@@ -12,11 +12,11 @@ from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes, stack_array
 from pdlib.cpu.codegen.registers import Register, any_lane, constant, minimum, select, vector
 from pdlib.cpu.codegen.subroutines import Callee, Subroutine, add_calling, bound_arguments
 from pdlib.cpu.codegen.target import target
+from pdlib.cpu.generated.sizes import LINE
 from pdlib.cpu.generated.tiles import multiply_add, zero_tile
 from pdlib.cpu.generated.winograd.buffers import (
     DATA_STEP,
     F32_BYTES,
-    LINE,
     PANEL,
     PANEL_STEP,
     Data,

@@ -12,8 +12,9 @@ from pdlib.cpu.codegen.memory import Pointer, Variable, stack_array
 from pdlib.cpu.codegen.registers import Register, as_register, minimum, select, vector
 from pdlib.cpu.codegen.subroutines import bound_arguments
 from pdlib.cpu.codegen.target import target
+from pdlib.cpu.generated.sizes import LINE
 from pdlib.cpu.generated.tiles import multiply_add
-from pdlib.cpu.generated.winograd.buffers import DATA_STEP, LINE, PANEL, Data, Panel
+from pdlib.cpu.generated.winograd.buffers import DATA_STEP, PANEL, Data, Panel
 from pdlib.cpu.generated.winograd.sums import assign, prefetch_tile, row_tiles, store_tile, values_of, zero_sums
 from pdlib.cpu.generated.winograd.transforms import POINTS, evaluated
 from pdlib.cpu.generated.winograd.weights import TAPS, Matrices, Taps, strip_width, transform_weights

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pdlib.cpu.codegen.control import loop, when
 from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.registers import Register, vector
+from pdlib.cpu.generated.sizes import LINE
 from pdlib.cpu.generated.tiles import Tile, widest_tile
-from pdlib.cpu.generated.winograd.buffers import LINE, PANEL_STEP
+from pdlib.cpu.generated.winograd.buffers import PANEL_STEP
 
 _MOST_ROWS = 12
 

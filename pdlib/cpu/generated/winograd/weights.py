@@ -13,8 +13,9 @@ from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer
 from pdlib.cpu.codegen.registers import Operand, Register, minimum
 from pdlib.cpu.codegen.target import target
+from pdlib.cpu.generated.sizes import LINE, ceil_div
 from pdlib.cpu.generated.tiles import widest_tile
-from pdlib.cpu.generated.winograd.buffers import F32_BYTES, LINE, ceil_div, panel_width
+from pdlib.cpu.generated.winograd.buffers import F32_BYTES, panel_width
 from pdlib.cpu.generated.winograd.transforms import evaluated, on_both_axes
 from pdlib.cpu.opaque import Transformed
 from pdlib.cpu.runtime.program import Program, Ref
