@@ -15,6 +15,7 @@ from benchmarks.measure import check_agreement
 from benchmarks.peers import export, load_torch
 from benchmarks.probes import isolated
 from examples.models import smollm
+from examples.models.text import tokenizer
 
 QUESTION = "Write a long story about a lighthouse keeper who finds a map."
 WEIGHTS_BYTES = 4 * 134_515_008
@@ -47,9 +48,8 @@ def _export(checkpoint: str, path: Path) -> None:
 
 def _runs(settings: Settings) -> Runs:
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
 
-    prompt = Tokenizer.from_pretrained(smollm.REPOSITORY).encode(smollm.chat_prompt(QUESTION)).ids
+    prompt = tokenizer(smollm.REPOSITORY).encode(smollm.chat_prompt(QUESTION)).ids
     files = {"pdlib": hf_hub_download(smollm.REPOSITORY, "model.safetensors")}
     if "onnxruntime" in settings.peers:
         files["onnxruntime"] = kept("smollm.onnx", partial(_export, files["pdlib"]))

@@ -27,6 +27,7 @@ from benchmarks.runtimes import load_onnxruntime, load_openvino
 from benchmarks.suites.generation import _export as export_smollm
 from benchmarks.suites.sentences import _sentences
 from examples.models import minilm, smollm
+from examples.models.text import tokenizer
 from pdlib import nn
 from pdlib.desc.dtypes import Array
 
@@ -110,10 +111,8 @@ def _write_distilbert(seed: int, inputs: Sequence[Array], path: Path) -> None:
 
 def _token(settings: Settings, precision: str) -> Row:
     """The token after 64 others, against pdlib's own f32 and ONNX Runtime's."""
-    from tokenizers import Tokenizer
-
     text = " ".join(settings.rng().permutation(_sentences())[:30])
-    ids, model = np.array([Tokenizer.from_pretrained(smollm.REPOSITORY).encode(text).ids]), smollm.pretrained()
+    ids, model = np.array([tokenizer(smollm.REPOSITORY).encode(text).ids]), smollm.pretrained()
     models = {f"pdlib {precision}": _narrowed(model, precision, [ids[:, -128:]]), "pdlib f32": model}
     contenders = {
         name: Contender(partial(each, ids[:, 64:65], each(ids[:, :64])[1]), lambda result: result[0])

@@ -150,6 +150,9 @@ class Primitive:
         elif faults.spoils_workspace(self._request):
             workspace._state = "spent"
 
+    def __reduce__(self) -> Any:
+        raise ArgumentError("a primitive holds machine code and cannot be pickled: make it again from its descriptor")
+
     def __repr__(self) -> str:
         return f"<Primitive {self._request.kind}, {self._request.prop_kind}: {self._kernel.name}>"
 

@@ -3,7 +3,9 @@
 from importlib.util import find_spec
 
 if find_spec("onnx") is None:
-    raise ModuleNotFoundError("pdlib.onnx needs the package onnx: pip install 'pdlib[onnx]'", name="onnx")
+    raise ModuleNotFoundError(
+        "pdlib.onnx needs the package onnx, from the extra pdlib[onnx]: pip install onnx", name="onnx"
+    )
 
 from pdlib.onnx.graph import TensorType
 from pdlib.onnx.initializers import Initializer

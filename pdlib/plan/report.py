@@ -51,7 +51,8 @@ def steps_of(executable: Executable) -> tuple[Step, ...]:
 def explanation(steps: Sequence[Step], arena_nbytes: int) -> Table:
     """Each step with its kernel, its layouts and the planner's reasons."""
     reorders = sum(step.kind == "reorder" for step in steps)
-    title = f"{len(steps)} steps, {reorders} of them reorders; {arena_nbytes:,} bytes for values between steps"
+    counted = "1 step" if len(steps) == 1 else f"{len(steps)} steps"
+    title = f"{counted}, {reorders} of them reorders; {arena_nbytes:,} bytes for values between steps"
     rows = [
         (*_identity(index, step), _layouts(step), "; ".join(map(_shortened, step.notes)))
         for index, step in enumerate(steps)

@@ -106,7 +106,8 @@ def from_signature(form: Any, make: Callable[[Shape, str], Any]) -> Any:
 
 def describe(form: Any) -> str:
     """A signature in words, for errors."""
-    return str(from_signature(form, lambda shape, data_type: _Unquoted(f"{data_type} array{shape}")))
+    arguments, options = from_signature(form, lambda shape, data_type: _Unquoted(f"{data_type} array{shape}"))
+    return f"({', '.join([*map(repr, arguments), *(f'{name}={value!r}' for name, value in options.items())])})"
 
 
 class _Unquoted(str):

@@ -136,4 +136,6 @@ try:
     from pdlib import onnx
 except ImportError as error:
     print(error)"""
-    assert run_python(code) == "False\npdlib.onnx needs the package onnx: pip install 'pdlib[onnx]'\n"
+    assert (
+        run_python(code) == "False\npdlib.onnx needs the package onnx, from the extra pdlib[onnx]: pip install onnx\n"
+    )
