@@ -59,6 +59,10 @@ class LargeSizes(np.random.Generator):
     """With this generator, cases get the sizes of real networks' layers."""
 
 
+class ThinSizes(np.random.Generator):
+    """With this generator, most axes have size 1. Their strides mean nothing, so layouts are easily confused."""
+
+
 def pick(rng, *choices):
     return choices[rng.integers(len(choices))]
 
@@ -67,10 +71,14 @@ def _ints(rng, count, *choices):
     return tuple(pick(rng, *choices) for _ in range(count))
 
 
+def _thinned(rng, size):
+    return 1 if isinstance(rng, ThinSizes) and rng.random() < 0.5 else size
+
+
 def _channels(rng):
     if isinstance(rng, LargeSizes):
         return pick(rng, 1, 3, 10, 24, 32, 64, 64, 96, 100, 128, 144, 256, 512, 1000)
-    return pick(rng, 1, 2, 3, 5, 8, 12, 16, 17, 24, 32, 48, 67)
+    return _thinned(rng, pick(rng, 1, 2, 3, 5, 8, 12, 16, 17, 24, 32, 48, 67))
 
 
 def _image(rng, low=1):
@@ -81,7 +89,8 @@ def _image(rng, low=1):
         if math.prod(shape) < 250_000 and math.prod(shape) < 8_000 * shape[1]:
             return shape
     sizes = [(), (1, 2, 5, 16, 37, 70), (1, 2, 3, 5, 7, 8, 13, 18), (1, 2, 3, 4, 7)][rank]
-    return (pick(rng, 1, 2, 3), _channels(rng), *_ints(rng, rank, *sizes))
+    batch, channels = _thinned(rng, pick(rng, 1, 2, 3)), _channels(rng)
+    return (batch, channels, *(_thinned(rng, size) for size in _ints(rng, rank, *sizes)))
 
 
 def _tensor(rng):

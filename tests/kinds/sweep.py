@@ -1,7 +1,8 @@
 """A random request of some kind for each seed. A long run: `python -m tests.kinds.sweep FIRST COUNT [SIZE [aimed]]`.
 
-SIZE is "large" for the layers of real networks, "long" for sums of up to millions of awkward terms, or "planned" for
-dilated and overlapping convolutions in plans. A further word, "aimed", draws only requests that generated kernels take.
+SIZE is "large" for the layers of real networks, "thin" for pinned layouts in which most axes have size 1, "long" for
+sums of up to millions of awkward terms, or "planned" for dilated and overlapping convolutions in plans.
+A further word, "aimed", draws only requests that generated kernels take.
 The run ends with a count of pdlib's own kernels that it met.
 """
 
@@ -13,6 +14,8 @@ from tests.core import isolation
 from tests.kinds import cases, harness, long_sums, planned
 from tests.kinds.cases import pick
 
+GENERATORS = {"small": np.random.Generator, "large": cases.LargeSizes, "thin": cases.ThinSizes}
+THIN_LAYOUTS = (*harness.LAYOUTS[1:], "mixed", "strided", "strided", "strided")
 OWN_DRAWS = {"long": long_sums, "planned": planned}
 INT8_KINDS = [cases.pooling, cases.binary, cases.resampling, cases.shuffle, cases.concat, cases.weighted_sum]
 
@@ -36,12 +39,13 @@ def check_seed(seed, size="small", aim=None):
         with isolation.seeded_threads(seed):
             OWN_DRAWS[size].check_seed(seed)
         return
-    rng = (cases.LargeSizes if size == "large" else np.random.Generator)(np.random.PCG64(seed))
+    rng = GENERATORS[size](np.random.PCG64(seed))
     if aim:
         check_aimed(rng, seed)
         return
     draw = cases.KINDS[seed % len(cases.KINDS)]
-    case, layout, backward_seed = draw(rng), pick(rng, "any", *harness.LAYOUTS), pick(rng, seed, seed, 0, 2)
+    layouts = THIN_LAYOUTS if size == "thin" else ("any", *harness.LAYOUTS)
+    case, layout, backward_seed = draw(rng), pick(rng, *layouts), pick(rng, seed, seed, 0, 2)
     variant = pick(rng, "f32", "f32", "f32", "post_ops", "post_ops", "int8", "bf16", "f16")
     print(variant, layout, case, flush=True)
     with isolation.seeded_threads(seed):

@@ -36,9 +36,10 @@ MET_BY_AIMED_REQUESTS = {
     [
         ("tests.kinds.sweep", 5 * len(cases.KINDS), (), MET_BY_ANY_REQUESTS),
         ("tests.kinds.sweep", 2 * len(THREAD_SETTINGS) * len(cases.AIMED), ("small", "aimed"), MET_BY_AIMED_REQUESTS),
+        ("tests.kinds.sweep", 3 * len(cases.KINDS), ("thin",), {}),
         ("tests.rnn.sweep", 21, ("small", "aimed"), {"rnn": BOTH_WAYS}),
     ],
-    ids=["any", "aimed", "rnn"],
+    ids=["any", "aimed", "thin", "rnn"],
 )
 def test_random_shapes_layouts_and_threads(module, count, words, kernels):
     outcome = supervise(module, 0, count, *words)

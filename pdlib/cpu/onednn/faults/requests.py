@@ -59,7 +59,7 @@ DECLINED = [
         when="no spatial axes",
         condition=lambda request: request.mds["src"].ndim == 2,
         reason="it overruns its buffers in a group norm without spatial axes",
-        remedy="a layer norm of each group, then scale and shift",
+        remedy="runs a kernel of its own",
     ),
     Fault(
         kinds=("reorder",),

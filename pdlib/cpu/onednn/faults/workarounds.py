@@ -111,7 +111,7 @@ WORKAROUNDS = [
         before=(3, 3),
         when="always",
         reason="it has no such kind",
-        remedy="a layer norm of each group, then scale and shift",
+        remedy="runs a kernel of its own",
         is_limit=True,
     ),
     Fault(
