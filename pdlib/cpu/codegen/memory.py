@@ -81,10 +81,8 @@ class Pointer:
     def gather(self, offsets: Register, mask: Register | None = None, other: Operand = 0) -> Register:
         """The element at each of a vector of offsets."""
         lanes = offsets.lanes
-        mask, fill = (
-            constant(True, "bool", lanes) if mask is None else mask,
-            alike(constant(0, self.kind, lanes), other)[1],
-        )
+        mask = constant(True, "bool", lanes) if mask is None else mask
+        fill = alike(constant(0, self.kind, lanes), other)[1]
         name = f"llvm.masked.gather.{suffix(self.kind, lanes)}.v{lanes}p0"
         return call(name, (self.kind, lanes), (self + offsets).address, constant(1, "s32"), mask, fill)
 

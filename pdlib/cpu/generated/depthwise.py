@@ -19,7 +19,7 @@ from pdlib.cpu.codegen.unrolling import walk
 from pdlib.cpu.generated.product.blocking import SCRATCH_GAP, Number, even_part
 from pdlib.cpu.generated.product.finish import expect_f32, finish_of
 from pdlib.cpu.generated.product.windows import Axis, channels_last_source, spatial_axes
-from pdlib.cpu.generated.sizes import LINE
+from pdlib.cpu.generated.sizes import LINE, blocks_in, ceil_div
 from pdlib.cpu.generated.tiles import in_fewest_vectors
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.runtime.program import Program
@@ -108,7 +108,7 @@ def _layout(src: MemoryDesc, down: Axis[int], across: Axis[int], kernel_lines: i
     fitting = max(LINES_IN_L1 // (kernel_lines * across.size), FEWEST_CHUNK_CHANNELS) if kernel_lines > 1 else channels
     chunk = even_part(channels, min(fitting, MOST_STRIP_SUMS // taps.tile_pixels), LINE)
     pixels = even_part(across.outputs, MOST_STRIP_SUMS // chunk, taps.tile_pixels)
-    line_strips = -(-across.outputs // pixels)
+    line_strips = ceil_div(across.outputs, pixels)
     strips, scratch_size = batch * down.outputs * line_strips, pixels * chunk + SCRATCH_GAP
     return _Layout(channels, src.element_strides[0], kernel_lines, chunk, pixels, line_strips, strips, scratch_size)
 
@@ -155,7 +155,7 @@ def _convolve(launch: Launch, taps: _Taps) -> None:
 
 def _lines_before(distance: Register, down: Axis[Register]) -> Register:
     """How many lines of the kernel lie less than `distance` below its top."""
-    return (maximum(distance, 0) + down.dilation - 1) // down.dilation
+    return blocks_in(maximum(distance, 0), down.dilation)
 
 
 def _bits_between(low: Register, high: Register) -> Register:
@@ -178,10 +178,11 @@ def _add_line(
             uses.setdefault(number * taps.stride + tap * taps.dilation, []).append((total, tap))
     factors: list[Register] = []
     for offset, pixel in enumerate(pixels):
-        if offset == len(factors) * taps.dilation < taps.extent:  # as late as possible, so that long kernels fit
+        # A weight is loaded as late as possible, so that long kernels fit the registers.
+        if offset < taps.extent and offset % taps.dilation == 0:
             factors.append(next(weights).load(0, mask))
         if offset in uses:
-            with when((is_inside & 1 << offset).ne(0)):
+            with when((is_inside & (1 << offset)).ne(0)):
                 values = pixel.load(0, mask)
                 for total, tap in uses[offset]:
                     total.value = total.value + values * factors[tap]

@@ -1,4 +1,4 @@
-"""Gather, scatter and running sums, which walk three axes of which the threads divide one, and last writers."""
+"""Gather, scatter, running sums and last writers. The first three walk three axes, and the threads divide one."""
 
 from collections.abc import Sequence
 
@@ -36,7 +36,8 @@ def gather_kernel(request: Request) -> Kernel:
     index_step, src[1] = src[1], 0
     order = sorted(range(3), key=lambda axis: (shape[axis] > 1, -dst[axis]))
     walk = [numbers[axis] for numbers in (shape, src, indices, dst) for axis in order]
-    arguments = (_divided_axis(walk[:3], threads), *walk, size, size * op.wraps, index_step, row_length * itemsize)
+    wrap = size if op.wraps else 0
+    arguments = (_divided_axis(walk[:3], threads), *walk, size, wrap, index_step, row_length * itemsize)
 
     def emit(program: Program, at: Places) -> None:
         def explain() -> None:

@@ -20,7 +20,8 @@ class Apply(Protocol):
 
 @lru_cache(maxsize=256)
 def _only_pass(*names: str) -> Mapping[str, Pass]:
-    reads, writes = ([name for name in names if name.startswith("dst") == is_dst] for is_dst in (0, 1))
+    writes = [name for name in names if name.startswith("dst")]
+    reads = [name for name in names if not name.startswith("dst")]
     return {"": Pass("", " ".join(reads), " ".join(writes))}
 
 

@@ -20,7 +20,7 @@ class NarrowProduct(ArrayOp):
 
     With the `arithmetic` "f32", s8 or bf16 weights are widened. With "bf16", src is rounded to the weights' type. With
     "int8" the weights are u8, and each row of src is rounded to s8 with scales of its own; only this takes `smoothing`.
-    Weights that are `shared` with another step are read where they are, and not packed.
+    With `is_shared`, another step uses the weights too, so they are read where they are, and not packed.
     """
 
     arithmetic: str

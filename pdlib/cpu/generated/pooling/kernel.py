@@ -8,6 +8,7 @@ import numpy as np
 
 from pdlib.cpu.codegen.compiler import compiled
 from pdlib.cpu.generated.pooling.passes import Variant, backward, forward
+from pdlib.cpu.generated.product.finish import with_adjacent
 from pdlib.cpu.kernel import Kernel, Places
 from pdlib.cpu.opaque import workspace_md
 from pdlib.cpu.runtime.program import Program
@@ -23,7 +24,7 @@ UNROLLED_KERNELS = ((1, 2), (1, 3), (2, 2), (3, 3))
 MOST_F32_TERMS = 256  # a longer average adds in f64
 FEWEST_CHANNELS = 8  # with fewer, the mean of a whole image is faster with its vectors along the pixels
 WORK_OF_A_TAP = 4  # in multiply-adds
-_UNIT_AXIS = (1, 1, 1, 1, 1, 0, 0, 1, 0, 0)
+_UNIT_AXIS = (1, 1, 1, 1, 1, 0, 0, 1, 0, 0)  # the fields of an `Axis` of one pixel, for those that an image lacks
 
 
 def pooling_kernel(request: Request) -> Kernel:
@@ -33,7 +34,7 @@ def pooling_kernel(request: Request) -> Kernel:
     if request.is_fwd and _is_mean_of_thin_image(op, request.mds["src"]):
         raise UnimplementedError("the mean of a whole image of few channels is faster as a reduction")
     variant = _variant(op, request.data_type, request.prop_kind != "forward_inference")
-    src, dst = (_channels_innermost(request.mds[name]) for name in names)
+    src, dst = (with_adjacent(request.mds[name], 1) for name in names)
     mds = {names[0]: src, names[1]: dst}
     if variant.winner_kind:
         mds["workspace"] = _workspace(request, dst.size * ITEMSIZES[variant.winner_kind])
@@ -76,10 +77,6 @@ def _variant(op: Pooling, kind: str, is_training: bool) -> Variant:
         return Variant(kind, "", np.iinfo(DTYPES[kind]).min, "", unrolled)
     lowest = -np.inf if op.keeps_nan else float(np.finfo(np.float32).min)
     return Variant(kind, "", lowest, ("u8" if taps <= 256 else "s32") if is_training else "", unrolled)
-
-
-def _channels_innermost(md: MemoryDesc) -> MemoryDesc:
-    return md if md.is_plain and (md.element_strides[1] == 1 or md.shape[1] == 1) else md.channels_last()
 
 
 def _workspace(request: Request, nbytes: int) -> MemoryDesc:

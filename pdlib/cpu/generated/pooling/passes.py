@@ -20,6 +20,7 @@ from pdlib.cpu.generated.pooling.windows import (
     first_number,
     whole_or_clipped,
 )
+from pdlib.cpu.generated.sizes import blocks_in
 
 _Reads = Iterator[tuple[Pointer, Register]]
 
@@ -66,7 +67,7 @@ def forward(launch: Launch, variant: Variant) -> None:
     given = _arguments(launch, variant)
     depth, height, width = axes = given.axes
     start, stop = launch.share(given.batch * depth.windows * height.windows * width.windows)
-    with loop(start // width.windows, (stop + width.windows - 1) // width.windows) as row:
+    with loop(start // width.windows, blocks_in(stop, width.windows)) as row:
         plane, y = row // height.windows, row % height.windows
         sample, z = plane // depth.windows, plane % depth.windows
         planes, rows, factors = depth.taps(z), height.taps(y), [depth.counted(z), height.counted(y)]

@@ -8,6 +8,7 @@ from pdlib.cpu.codegen.control import in_vectors, loop, when
 from pdlib.cpu.codegen.memory import Pointer, Variable
 from pdlib.cpu.codegen.registers import Operand, Register, as_register, maximum, minimum
 from pdlib.cpu.codegen.target import target
+from pdlib.cpu.generated.sizes import blocks_in
 
 VECTORS_AT_ONCE = 4  # of channels, for each turn of the loops over the taps
 
@@ -42,9 +43,9 @@ class Axis(NamedTuple):
         """The taps of a window from the position `low` up to `high`. Only a window that sticks out costs a division."""
         start, first, stop = self.start(window), Variable(0), Variable(self.kernel)
         with when(start < low):
-            first.value = (low - start + self.dilation - 1) // self.dilation
+            first.value = blocks_in(low - start, self.dilation)
         with when(start + (self.kernel - 1) * self.dilation >= high):
-            stop.value = (high - start + self.dilation - 1) // self.dilation
+            stop.value = blocks_in(high - start, self.dilation)
         return Taps(first.value, maximum(stop.value - first.value, 0), start + first.value * self.dilation)
 
     def taps(self, window: Register) -> Taps:
@@ -58,7 +59,7 @@ class Axis(NamedTuple):
     def windows_over(self, position: Register) -> Iterator[tuple[Register, Register]]:
         """For a `for` loop: each window that reads the input at `position`, and the number of the tap that does."""
         reach = position + self.before
-        first = (maximum(reach - (self.kernel - 1) * self.dilation, 0) + self.stride - 1) // self.stride
+        first = blocks_in(maximum(reach - (self.kernel - 1) * self.dilation, 0), self.stride)
         with loop(first, minimum(reach // self.stride + 1, self.windows)) as window:
             distance = position - self.start(window)
             with when((distance % self.dilation).eq(0)):

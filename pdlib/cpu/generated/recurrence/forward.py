@@ -38,10 +38,7 @@ FEWEST_CHUNK_ROWS = 48  # because the input weights are read once for each chunk
 
 def forward_kernel(request: Request, cell: Cell) -> Kernel:
     """Takes sequences and states in any strides that keep a row together."""
-    mds = {name: in_rows(md) for name, md in request.mds.items() if not name.startswith(("weights", "bias"))}
-    mds |= {name: packed(request.mds[name].shape) for name in ("weights_layer", "weights_iter")}
-    if bias := request.mds.get("bias"):
-        mds["bias"] = in_rows(bias)
+    mds = {name: packed(md.shape) if name.startswith("weights") else in_rows(md) for name, md in request.mds.items()}
     (steps, batch, channels), hidden = mds["src_layer"].shape, mds["dst_layer"].shape[2]
     is_training, is_reversed = request.prop_kind == "forward_training", cast(Rnn, request.op).direction == "right2left"
     if is_training:
@@ -62,7 +59,7 @@ def forward_kernel(request: Request, cell: Cell) -> Kernel:
             words += workspace_words(at["workspace"], division, is_reversed)
         program.add_generated(compiled(_forward, cell, is_training), division.threads, *words)
 
-    return Kernel(NAME, {name: mds[name] for name in (*request.mds, *["workspace"] * is_training)}, emit)
+    return Kernel(NAME, mds, emit)
 
 
 def workspace_words(place: Ref, division: Division, is_reversed: bool) -> list[Ref | int]:
@@ -89,10 +86,8 @@ def _forward(launch: Launch, cell: Cell, is_training: bool) -> None:
     initial, final = ([State.read(launch) for _ in range(cell.states)] for _ in range(2))
     workspace = read_workspace(launch, cell) if is_training else []
 
-    layer, recurrent = (
-        share.panels(weights_layer, channels, cell.gates),
-        share.panels(weights_iter, share.hidden, cell.gates),
-    )
+    layer = share.panels(weights_layer, channels, cell.gates)
+    recurrent = share.panels(weights_iter, share.hidden, cell.gates)
     of_input, of_state = share.take(chunk * share.band * cell.gates), share.take(share.band * cell.gates)
     private = [State(share.take(share.band), share.pitch) for _ in initial[1:]]  # the other threads read only h
     meeting = share.meeting(share.steps > 1)

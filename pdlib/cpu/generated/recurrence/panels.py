@@ -29,11 +29,6 @@ def packed(shape: Shape) -> MemoryDesc:
     return MemoryDesc(shape, "f32", f"ldgOi{BLOCK}o")
 
 
-def blocks_of(units: int) -> int:
-    """The blocks that hold so many units."""
-    return -(-units // BLOCK)
-
-
 class Panels(NamedTuple):
     """`own_blocks` blocks from `first_block` on, out of `blocks`, of weights with `depth` input channels."""
 

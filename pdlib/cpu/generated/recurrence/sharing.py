@@ -8,7 +8,8 @@ from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.meeting import BYTES_FOR_A_THREAD, Meeting
 from pdlib.cpu.codegen.memory import Pointer
 from pdlib.cpu.codegen.registers import Register, minimum, select
-from pdlib.cpu.generated.recurrence.panels import BLOCK, MOST_ROWS, Panels, blocks_of
+from pdlib.cpu.generated.recurrence.panels import BLOCK, MOST_ROWS, Panels
+from pdlib.cpu.generated.sizes import blocks_in, ceil_div, rounded_up
 from pdlib.cpu.runtime.program import Program, Ref
 from pdlib.cpu.runtime.threads import threads_for_work
 from pdlib.desc.checks import Shape
@@ -32,7 +33,7 @@ class Division(NamedTuple):
 
     def arguments(self, program: Program, room_for_a_unit: int) -> list[Ref | int]:
         """What `Share` reads. Each thread gets so many floats of scratch for each of its units."""
-        units = blocks_of(self.hidden) * BLOCK * (self.threads if self.splits_batch else 1)
+        units = rounded_up(self.hidden, BLOCK) * (self.threads if self.splits_batch else 1)
         places = program.scratch(4 * units * room_for_a_unit), program.scratch(BYTES_FOR_A_THREAD * self.threads)
         return [*places, room_for_a_unit, *self[1:]]
 
@@ -45,11 +46,11 @@ def divided(steps: int, batch: int, weights: Shape, channels: int) -> Division:
     threads = threads_for_work(steps * work)
     fewest = 1 if of_state + of_input / steps <= MOST_CACHED_WEIGHTS else FEWEST_SAMPLES_TO_STREAM
     by_samples = min(threads, batch // fewest)
-    by_units = min(threads if work >= SMALLEST_SHARED_STEP else threads_for_work(0), blocks_of(hidden))
+    by_units = min(threads if work >= SMALLEST_SHARED_STEP else threads_for_work(0), ceil_div(hidden, BLOCK))
     splits_batch = by_samples >= by_units
-    samples = -(-batch // by_samples) if splits_batch else batch
-    bands = -(-samples // MOST_BAND_SAMPLES)
-    return Division(max(by_samples, by_units), splits_batch, -(-samples // bands), steps, batch, hidden)
+    samples = ceil_div(batch, by_samples) if splits_batch else batch
+    bands = ceil_div(samples, MOST_BAND_SAMPLES)
+    return Division(max(by_samples, by_units), splits_batch, ceil_div(samples, bands), steps, batch, hidden)
 
 
 class Share:
@@ -58,7 +59,7 @@ class Share:
     def __init__(self, launch: Launch) -> None:
         room, meeting_room = launch.pointer(), launch.pointer()
         room_for_a_unit, splits_batch, self.band, self.steps, batch, self.hidden = launch.integers(6)
-        self.splits_units, self._blocks = splits_batch.eq(0), (self.hidden + (BLOCK - 1)) // BLOCK
+        self.splits_units, self._blocks = splits_batch.eq(0), blocks_in(self.hidden, BLOCK)
         samples, blocks = launch.share(batch), launch.share(self._blocks)
         self._samples = select(self.splits_units, 0, samples[0]), select(self.splits_units, batch, samples[1])
         self._first_block = select(self.splits_units, blocks[0], 0)

@@ -27,11 +27,13 @@ _SUM = Expression(2, (source(0) + source(1),))
 def stack_kernel(request: Request, offer: _Offer) -> Kernel:
     """`offer` serves one layer in one direction."""
     recipe = Recipe(request)
+    stack = _Stack(recipe, offer)
     if request.is_fwd:
         for name in ("weights_layer", "weights_iter"):
             recipe.argument(name, packed(request.mds[name].shape))
-    stack = _Stack(recipe, offer)
-    stack.add_forward() if request.is_fwd else stack.add_backward()
+        stack.add_forward()
+    else:
+        stack.add_backward()
     return recipe.kernel(NAME)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pdlib.cpu.codegen.memory import Pointer
 from pdlib.cpu.codegen.registers import Operand, Register, as_register
-from pdlib.cpu.generated.sizes import LINE, ceil_div
+from pdlib.cpu.generated.sizes import LINE, ceil_div, rounded_up
 from pdlib.cpu.generated.winograd.transforms import POINTS
 from pdlib.cpu.runtime.program import Program, Ref
 
@@ -58,6 +58,6 @@ def panel_width(channels: int) -> int:
 
 def thread_rooms(program: Program, threads: int, sizes: Sequence[int]) -> tuple[int, list[Ref]]:
     """Scratch of each size, in f32, for each thread: the step between threads, and the first thread's places."""
-    *starts, step = accumulate((ceil_div(size, LINE) * LINE for size in sizes), initial=0)
+    *starts, step = accumulate((rounded_up(size, LINE) for size in sizes), initial=0)
     scratch = program.scratch(threads * step * F32_BYTES)
     return step, [scratch.after(start * F32_BYTES) for start in starts]

@@ -10,6 +10,7 @@ from pdlib.cpu.codegen.registers import Register, any_lane, minimum, vector
 from pdlib.cpu.codegen.subroutines import Callee, Subroutine, add_calling
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.generated.product.finish import Finish
+from pdlib.cpu.generated.sizes import blocks_in
 from pdlib.cpu.generated.tiles import multiply_add
 from pdlib.cpu.generated.winograd import products
 from pdlib.cpu.generated.winograd.buffers import (
@@ -94,7 +95,7 @@ def _convolve(launch: Launch, size: int) -> None:
                 pixels.value = 0
 
     fill_with_zeros(zeros, image.channels)
-    panels = (taps.writes + width - 1) // width
+    panels = blocks_in(taps.writes, width)
     with loop(*launch.share(tile_parts * panel_parts)) as part:
         first_panel, end_panel = ((part % panel_parts + end) * panels // panel_parts for end in (0, 1))
         for first, count in grid.blocks(part // panel_parts, tile_parts, block):

@@ -143,10 +143,8 @@ def _blocks(problem: Problem, tile: int, method: Method, tiles: int, weights_nby
 def gradient_schedule(problem: Problem, tile: int, threads: int) -> Schedule:
     """The schedule of the backward-weights pass."""
     lanes, positions, width = target().lanes, (tile + 2) ** 2, panel_width(problem.writes)
-    pieces, reads = (
-        ceil_div(problem.reads, PIECE_READS) * ceil_div(problem.writes, width),
-        min(problem.reads, PIECE_READS),
-    )
+    pieces = ceil_div(problem.reads, PIECE_READS) * ceil_div(problem.writes, width)
+    reads = min(problem.reads, PIECE_READS)
     most_parts = 1 + LARGEST_PARTS // (TAPS * problem.reads * problem.writes * F32_BYTES)
     parts = min(threads // math.gcd(pieces, threads), most_parts, ceil_div(problem.tiles(tile), GRADIENT_BLOCK))
     tiles, sums = ceil_div(problem.tiles(tile), parts), positions * reads * width // lanes

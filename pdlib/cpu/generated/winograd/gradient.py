@@ -12,7 +12,7 @@ from pdlib.cpu.codegen.memory import Pointer, Variable, first_lanes, stack_array
 from pdlib.cpu.codegen.registers import Register, any_lane, constant, minimum, select, vector
 from pdlib.cpu.codegen.subroutines import Callee, Subroutine, add_calling, bound_arguments
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.generated.sizes import LINE
+from pdlib.cpu.generated.sizes import LINE, blocks_in
 from pdlib.cpu.generated.tiles import multiply_add, zero_tile
 from pdlib.cpu.generated.winograd.buffers import (
     DATA_STEP,
@@ -74,7 +74,7 @@ def _gradient(launch: Launch, size: int) -> None:
 
     lanes, span = target().lanes, size + 2
     data, gradients, sums = Data(data_room, block), Panel(gradients_room), Panel(sums_room)
-    depths, panels = (src.channels + (PIECE_READS - 1)) // PIECE_READS, (diff_dst.channels + width - 1) // width
+    depths, panels = blocks_in(src.channels, PIECE_READS), blocks_in(diff_dst.channels, width)
     bias_sums = stack_array("f64", PANEL)
     fill_with_zeros(zeros, max(PIECE_READS, PANEL))
     with loop(*launch.share(tile_parts * panels * depths)) as job:

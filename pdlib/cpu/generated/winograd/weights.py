@@ -13,7 +13,7 @@ from pdlib.cpu.codegen.launch import Launch
 from pdlib.cpu.codegen.memory import Pointer
 from pdlib.cpu.codegen.registers import Operand, Register, minimum
 from pdlib.cpu.codegen.target import target
-from pdlib.cpu.generated.sizes import LINE, ceil_div
+from pdlib.cpu.generated.sizes import LINE, ceil_div, rounded_up
 from pdlib.cpu.generated.tiles import widest_tile
 from pdlib.cpu.generated.winograd.buffers import F32_BYTES, panel_width
 from pdlib.cpu.generated.winograd.transforms import evaluated, on_both_axes
@@ -52,7 +52,7 @@ class Taps(NamedTuple):
         lanes = target().lanes
         if is_backward:
             last_tap = place.after((TAPS - 1) * lanes * F32_BYTES)
-            return last_tap, reads, writes, -lanes, ceil_div(writes, lanes) * lanes * TAPS, TAPS
+            return last_tap, reads, writes, -lanes, rounded_up(writes, lanes) * TAPS, TAPS
         return place, reads, writes, lanes, lanes * TAPS, reads * TAPS
 
     @staticmethod
