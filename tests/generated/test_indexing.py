@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import pdlib
 from pdlib.cpu.runtime.threads import using_threads
 from pdlib.desc.array_ops.indexing import Gather, RunningSum, Scatter
 from pdlib.desc.dtypes import DTYPES
@@ -57,6 +58,12 @@ def test_gather_names_an_index_out_of_range(rng, inner, wraps, index):
     indices = np.array([0, 4, 1, index]).reshape(1, 4, 1)
     with pytest.raises(ArgumentError, match=f"ids: expected whole numbers from {-5 * wraps} to 4, got {index}"):
         run(Gather(wraps, "ids"), (1, 4, inner), 2, src=normal(rng, 1, 5, inner), indices=indices)
+
+
+def test_gather_from_an_empty_axis_names_no_range():
+    table, indices = np.zeros((0, 3), np.float32), np.array([0])
+    with pytest.raises(ArgumentError, match="indices: expected no index into an axis of size 0, got 0"):
+        pdlib.compile(lambda x, picks: np.take(x, picks, 0), table, indices)(table, indices)
 
 
 @pytest.mark.parametrize("threads", THREAD_COUNTS)

@@ -34,8 +34,8 @@ class Gather(ArrayOp):
         """Raise for the first index that picks nothing from `size` elements."""
         low = -size if self.wraps else 0
         if (is_outside := (indices < low) | (indices >= size)).any():
-            found = indices[is_outside][0]
-            raise ArgumentError(f"{self.argument}: expected whole numbers from {low} to {size - 1}, got {found}")
+            wanted = f"whole numbers from {low} to {size - 1}" if size else "no index into an axis of size 0"
+            raise ArgumentError(f"{self.argument}: expected {wanted}, got {indices[is_outside][0]}")
 
     def reference(self, **arrays: Array) -> None:
         self.check_indices(arrays["indices"], arrays["src"].shape[1])
