@@ -15,8 +15,8 @@ def crops(rng, count):
     photos = [Image.fromarray(photo) for photo in datasets.load_sample_images().images]
     images = []
     for number in range(count):
-        photo, side = photos[number % 2], rng.integers(170, 427)
-        left, top = (rng.integers(size - side) for size in photo.size)
+        photo, side = photos[number % 2], int(rng.integers(170, 427))
+        left, top = (int(rng.integers(size - side)) for size in photo.size)
         images.append(resnet.preprocess(photo.crop((left, top, left + side, top + side))))
     return np.stack(images)
 
