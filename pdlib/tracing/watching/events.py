@@ -62,7 +62,7 @@ if sys.version_info >= (3, 12):
         frame = sys._getframe(1)
         if (role := _role(frame)) is None:
             return _monitoring.DISABLE
-        if _start(frame, role) and id(code) not in _followed:
+        if not this_thread.is_paused and _start(frame, role) and id(code) not in _followed:
             _monitoring.set_local_events(_tools[0], code, _monitoring.events.INSTRUCTION)
             _followed[id(code)] = code
         return None
@@ -91,21 +91,22 @@ if sys.version_info >= (3, 12):
         """Report events inside the block."""
         with _lock:
             _tools.append(_tools[0] if _tools else _claim_tool())
+        was_paused, this_thread.is_paused = this_thread.is_paused, False
         try:
             yield
         finally:
+            this_thread.is_paused = was_paused
             with _lock:
                 tool = _tools.pop()
                 if not _tools:
                     _release_tool(tool)
 
     def is_reporting() -> bool:
-        """Whether no event has been lost."""
-        return True
+        """Whether this thread's events are reported."""
+        return not this_thread.is_paused
 
-    def unwatched(function: Callable[P, T]) -> Callable[P, T]:
-        """Marks a library function that runs no user code and no layer. Here such frames cost nothing anyway."""
-        return function
+    def _set_reporting(is_on: bool) -> None:
+        this_thread.is_paused = not is_on
 
 else:
 
@@ -134,20 +135,24 @@ else:
                 sys.settrace(previous)
 
     def is_reporting() -> bool:
-        """Whether no event has been lost, as happens when a debugger takes over."""
+        """Whether this thread's events are reported, which ends when a debugger takes over."""
         return sys.gettrace() is _on_call
 
-    def unwatched(function: Callable[P, T]) -> Callable[P, T]:
-        """Marks a library function that runs no user code and no layer, and spares it the tracer's cost."""
+    def _set_reporting(is_on: bool) -> None:
+        sys.settrace(_on_call if is_on else None)
 
-        @functools.wraps(function)
-        def paused(*arguments: P.args, **options: P.kwargs) -> T:
-            if not is_reporting():
-                return function(*arguments, **options)
-            sys.settrace(None)
-            try:
-                return function(*arguments, **options)
-            finally:
-                sys.settrace(_on_call)
 
-        return paused
+def unwatched(function: Callable[P, T]) -> Callable[P, T]:
+    """Marks a library function that runs no user code and no layer. Other packages that it calls go unwatched too."""
+
+    @functools.wraps(function)
+    def paused(*arguments: P.args, **options: P.kwargs) -> T:
+        if not is_reporting():
+            return function(*arguments, **options)
+        _set_reporting(False)
+        try:
+            return function(*arguments, **options)
+        finally:
+            _set_reporting(True)
+
+    return paused

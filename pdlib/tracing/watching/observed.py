@@ -66,6 +66,7 @@ class ActiveRun(Protocol):
 
 class _ThreadState(threading.local):
     runs: tuple[Any, ...] = ()  # the outermost first
+    is_paused = False  # inside an `unwatched` function
 
 
 this_thread = _ThreadState()

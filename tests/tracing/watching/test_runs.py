@@ -136,6 +136,26 @@ def test_watching_resumes_after_an_unwatched_function():
     assert not watch.check()
 
 
+def test_what_an_unwatched_function_calls_is_not_watched():
+    config, cache = Config(), {}
+
+    def third_party():
+        return cache.setdefault("scale", config.scale)
+
+    result, watch = watched(unwatched(third_party))
+    config.scale = 2.0
+    assert (result, cache) == (1, {"scale": 1})
+    assert watch.check is None or watch.check()
+
+
+def test_a_run_inside_an_unwatched_function_is_watched():
+    config = Config()
+    (_, inner), _ = watched(unwatched(lambda: watched(lambda: config.scale)))
+    assert inner.check()
+    config.scale = 2.0
+    assert not inner.check()
+
+
 def test_an_object_that_defies_inspection_never_passes_the_check():
     class Odd(list):
         def __iter__(self):
