@@ -7,7 +7,8 @@ import sys
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, TypeGuard
 
-_PACKAGES = {"pdlib", "numpy", "attr", "attrs", "cffi", "_cffi_backend", "llvmlite", "ml_dtypes", "platformdirs", "tqdm"}
+_PACKAGES = {"pdlib", "numpy", "attr", "attrs", "cffi", "_cffi_backend", "llvmlite", "ml_dtypes"}
+_PACKAGES |= {"platformdirs", "tqdm"}
 _REPORTERS = {"logging", "warnings", "_warnings", "_py_warnings", "traceback", "pprint", "pdb", "bdb"}
 _REPORTERS |= {"IPython", "ipykernel", "loguru", "rich", "structlog", "tqdm"}
 _IMPORTERS = {"importlib", "_frozen_importlib", "_frozen_importlib_external"}
