@@ -9,7 +9,7 @@ from pdlib.desc.array_ops.views import Transpose
 from pdlib.desc.dtypes import Array
 from pdlib.graph.constants import Derived, Stored
 from pdlib.graph.passes.fold import Folded
-from pdlib.graph.passes.schemes import ROWS, Scheme, channel_codes, channel_steps, name_of
+from pdlib.graph.passes.schemes import ROWS, Scheme, balanced_codes, channel_codes, channel_steps, name_of
 from pdlib.plan.calibration import Layer
 from pdlib.plan.coded import Coded
 from pdlib.tracing.parameter import Parameter
@@ -46,7 +46,8 @@ def rounded(parameter: Stored, layer: Layer, scheme: Scheme) -> QuantizedParamet
         return None
     factors = [scheme[1].state.array.reshape(1, *matrix.shape[1:])] if name_of(scheme) == ROWS else []
     matrix = matrix / factors[0] if factors else matrix
-    parts = channel_codes(matrix), channel_steps(matrix), *factors
+    codes = balanced_codes(matrix) if matrix.ndim > 2 and not layer.is_table else channel_codes(matrix)
+    parts = codes, channel_steps(matrix), *factors
     result = QuantizedParameter(*(np.ascontiguousarray(part.T if is_turned else part) for part in parts))
     assert isinstance(parameter, Parameter)
     result.requires_grad, result.is_buffer = parameter.requires_grad, parameter.is_buffer

@@ -10,6 +10,7 @@ import pdlib
 from pdlib import nn
 from pdlib.cpu.codegen.target import target
 from pdlib.cpu.runtime.program import allocate
+from pdlib.graph.passes.schemes import balanced_codes, channel_steps
 from tests.support import assert_close, normal, run_python
 
 
@@ -77,6 +78,33 @@ def test_each_channel_has_its_own_scale(rng):
     layer.weight = normal(rng, 3, 128) * [[1e-4], [1], [1e4]]
     for actual, expected in zip(pdlib.quantize(layer, x)(x).T, layer(x).T, strict=True):
         assert_close(actual, expected, 0.04)
+
+
+@pytest.mark.parametrize("isa", ["ALL", "AVX2"])
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_rounding_errors_cancel_on_flat_images(isa, kernel):
+    """Rounded each by itself, the weights of an output would be off by several steps in all."""
+    code = f"""
+        import numpy as np, pdlib
+        from pdlib import nn
+        layer, x = nn.Conv2d(256 // {kernel}**4, 64, {kernel}, bias=False), np.ones((1, 256 // {kernel}**4, 5, 5))
+        layer.weight = np.random.default_rng(0).uniform(-1, 1, layer.weight.shape)
+        small = pdlib.quantize(layer, x)
+        print(small.quantization.layers["weight"][0], np.std(small(x) - layer(x)))
+    """
+    precision, error = run_python(code, ONEDNN_MAX_CPU_ISA=isa).split()
+    assert precision == "int8" and float(error) < 0.01
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 3, 3), (4, 300, 1, 1), (3, 2, 7), (2, 1, 1)])
+@pytest.mark.parametrize("largest", [63, 127])
+def test_balanced_codes_are_near_and_round_to_themselves(rng, shape, largest):
+    weights = normal(rng, *shape) * (rng.random(shape) < 0.8)
+    steps, codes = channel_steps(weights, 1, largest), balanced_codes(weights, 1, largest)
+    errors = (weights / steps - codes).reshape(*shape[:2], -1)
+    assert np.abs(errors).max() < 1 and np.abs(errors.sum(2 if errors.shape[2] > 1 else 1)).max() < 0.501
+    assert not codes[weights == 0].any()
+    np.testing.assert_array_equal(balanced_codes(codes * steps, 1, largest), codes)
 
 
 def test_ranges_cover_every_batch(rng):

@@ -21,7 +21,16 @@ from pdlib.graph import ops
 from pdlib.graph.constants import derived
 from pdlib.graph.node import Node, Value, ordered
 from pdlib.graph.passes.likely import likely_kernel
-from pdlib.graph.passes.schemes import GRID, LARGEST_CODE, Schemes, channel_codes, channel_steps, name_of, weights_of
+from pdlib.graph.passes.schemes import (
+    GRID,
+    LARGEST_CODE,
+    Schemes,
+    balanced_codes,
+    channel_codes,
+    channel_steps,
+    name_of,
+    weights_of,
+)
 from pdlib.graph.rewriter import use_counts, with_inputs
 from pdlib.graph.sizes import same
 from pdlib.graph.trace import active
@@ -52,7 +61,9 @@ class _Weights:
         return channel_steps(weights, self.leading, self.largest)
 
     def codes(self, weights: Array) -> Array:
-        return channel_codes(weights, self.leading, self.largest)
+        # `quantize` has balanced the codes already, but dropping a bit undoes that.
+        is_balanced = self.largest < LARGEST_CODE and weights.ndim > 2
+        return (balanced_codes if is_balanced else channel_codes)(weights, self.leading, self.largest)
 
     def scales(self, weights: Array) -> Array:
         return self.steps(weights).ravel() * self.source.scale

@@ -1,5 +1,6 @@
 """What a quantised model says about each of its weights, and how weights are rounded."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -73,3 +74,22 @@ def channel_steps(weights: Array, leading: int = 1, largest: int = LARGEST_CODE)
 def channel_codes(weights: Array, leading: int = 1, largest: int = LARGEST_CODE) -> Array:
     """The weights as s8 multiples of `channel_steps`."""
     return np.rint(weights / channel_steps(weights, leading, largest)).astype(np.int8)
+
+
+def balanced_codes(weights: Array, leading: int = 1, largest: int = LARGEST_CODE) -> Array:
+    """A convolution's `channel_codes`, with the closest calls rounded the other way until the errors cancel.
+
+    Neighbouring pixels are alike, so what harms most is the sum of a window's errors. Where a window has one tap, the
+    errors cancel over the input channels, which an activation has left with a common mean.
+    """
+    exact = weights / channel_steps(weights, leading, largest)
+    taps = math.prod(weights.shape[leading + 1 :])
+    exact = exact.reshape(-1, taps if taps > 1 else weights.shape[leading])
+    codes = np.rint(exact)
+    errors = exact - codes
+    missing = np.rint(errors.sum(1, keepdims=True))
+    uneven = np.flatnonzero(missing)
+    directions, counts = np.sign(missing[uneven]), np.abs(missing[uneven])
+    closest_first = np.argsort(-directions * errors[uneven], axis=1, kind="stable")
+    codes[uneven[:, None], closest_first] += directions * (np.arange(codes.shape[1]) < counts)
+    return codes.reshape(weights.shape).astype(np.int8)
