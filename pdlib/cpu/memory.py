@@ -20,6 +20,8 @@ from pdlib.errors import ArgumentError, LayoutError, ShapeError
 
 _SMALLEST_ALIGNED = 4096  # below this, finding a cache line costs more than it saves
 
+_plain = lru_cache(maxsize=1024)(MemoryDesc.plain)
+
 
 class Memory:
     """A tensor in any layout. `Memory(md)` allocates zeros; `np.asarray(memory)` gives the logical values."""
@@ -123,7 +125,7 @@ class Memory:
             return np.array(view_bytes(self._data, self._md), dtype, copy=copy)
         if copy is False:
             raise LayoutError(f"copy=False: expected a plain layout, got {self._md.format}")
-        return np.asarray(self.reorder(self._md.plain()), dtype)
+        return self.reorder(_plain(self._md)).__array__(dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
         if not self._md.is_plain:

@@ -61,7 +61,7 @@ class Primitive:
 
         Outputs that are not passed are allocated.
         """
-        if not self._required <= set(arguments) <= self._names:
+        if not self._required <= arguments.keys() <= self._names:
             self._check_names(arguments, self._required)
         outputs = {}
         for slot in self._outputs:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,8 @@ from pdlib.cffi_build.library import ffi
 from pdlib.cpu.runtime import nibbles
 from pdlib.cpu.runtime.handle import Handle, check
 from pdlib.cpu.runtime.state import runtime
-from pdlib.desc.dtypes import INT4, Array
+from pdlib.desc.checks import Shape
+from pdlib.desc.dtypes import DTYPES, INT4, Array
 from pdlib.desc.memory_desc import MemoryDesc
 
 if TYPE_CHECKING:
@@ -43,7 +44,12 @@ def view_bytes(data: Array, md: MemoryDesc, offset: int = 0) -> Array:
         return np.empty(md.shape, md.dtype)
     if md.data_type in INT4:
         data, offset = nibbles.unpacked(data.reshape(-1).view(np.uint8)[offset : offset + md.nbytes]), 0
-    return np.ndarray(md.shape, md.dtype, data, offset, [step * md.dtype.itemsize for step in md.element_strides])
+    return np.ndarray(md.shape, md.dtype, data, offset, _byte_strides(md.element_strides, md.data_type))
+
+
+@lru_cache(maxsize=1024)
+def _byte_strides(strides: Shape, data_type: str) -> Shape:
+    return tuple(step * DTYPES[data_type].itemsize for step in strides)
 
 
 class Buffer:
