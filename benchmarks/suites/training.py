@@ -14,8 +14,9 @@ from benchmarks.peers import load_torch
 from pdlib import nn
 from pdlib.desc.dtypes import Array
 
-# With the usual epsilon, the first step would move a weight whose gradient is rounding noise as far as any other.
-OPTIONS = {"lr": 1e-4, "eps": 1e-3}
+# With the usual epsilon, the first step would move a weight whose gradient is rounding noise as far as any other, and
+# so would a near tie that max pooling decides the other way.
+OPTIONS = {"lr": 1e-2, "eps": 1.0}
 
 
 def cases(settings: Settings) -> Cases:
