@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from benchmarks.case import Row
-from benchmarks.report import FASTEST, ratios
+from benchmarks.report import FASTEST, FASTEST_TORCH, ratios, rounded_down
 
 # For each rival: its label, its colour and its offset within a line.
 RIVALS = {"torch": ("against PyTorch", "#d55e00", -0.17), FASTEST: ("against the best peer", "#0072b2", 0.17)}
@@ -24,10 +24,12 @@ def leads(suites: dict[str, Any]) -> dict[str, dict[str, list[float]]]:
     found: dict[str, dict[str, list[float]]] = {}
     for suite, cases in suites.items():
         for row in (Row(**case) for case in cases.values() if case["group"] is not None):
-            for subject, rival, ratio in ratios(row):
-                if subject == next(iter(row.values)) and rival in RIVALS:
-                    title = ", ".join(filter(None, [suite.replace("_", " "), row.group]))
-                    found.setdefault(title, {}).setdefault(rival, []).append(ratio)
+            own = {rival: ratio for subject, rival, ratio in ratios(row) if subject == next(iter(row.values))}
+            if FASTEST_TORCH in own:
+                own["torch"] = own[FASTEST_TORCH]
+            title = ", ".join(filter(None, [suite.replace("_", " "), row.group]))
+            for rival in RIVALS.keys() & own.keys():
+                found.setdefault(title, {}).setdefault(rival, []).append(own[rival])
     return found
 
 
@@ -44,7 +46,8 @@ def draw(results: dict[str, Any]) -> Figure:
                 shown = np.clip(values, TICKS[0], TICKS[-1])
                 axes.plot(shown, [height] * len(values), ".", color=colour, alpha=0.35)
                 axes.plot(mean, height, "o", color=colour, label=label)
-                axes.text(1.01, height, f"{mean:.2f}x", color=colour, va="center", transform=axes.get_yaxis_transform())
+                figure_shown = f"{rounded_down(mean):.2f}x"
+                axes.text(1.01, height, figure_shown, color=colour, va="center", transform=axes.get_yaxis_transform())
                 label = ""
     axes.set_xscale("log", base=2)
     axes.set_xticks(TICKS, [f"{TICKS[0]}x or less", *(f"{tick}x" for tick in TICKS[1:-1]), f"{TICKS[-1]}x or more"])
