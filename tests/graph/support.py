@@ -1,5 +1,6 @@
 """What the tests of plans and layers share."""
 
+import gc
 import sys
 from collections import Counter
 
@@ -42,11 +43,13 @@ def calls_in(function):
         if event == "call":
             counts[frame.f_code.co_qualname] += 1
 
+    gc.disable()  # or the finalisers of other tests' garbage would count
     sys.setprofile(count)
     try:
         function()
     finally:
         sys.setprofile(None)
+        gc.enable()
     return counts
 
 

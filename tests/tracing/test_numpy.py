@@ -222,6 +222,7 @@ def test_work_is_linear_in_depth():
         y, backward = model.vjp(model(np.ones((1, 2))))
         nn.optim.SGD(model).step(backward(y)[1])
 
+    pdlib.clear_caches()  # pushing out other tests' plans would count too
     train(3)
     short, long = calls_in(lambda: train(10)), calls_in(lambda: train(40))
     assert {name: count for name, count in long.items() if count > 5 * short[name] + 200} == {}
