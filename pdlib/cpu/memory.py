@@ -20,8 +20,6 @@ from pdlib.errors import ArgumentError, LayoutError, ShapeError
 
 _SMALLEST_ALIGNED = 4096  # below this, finding a cache line costs more than it saves
 
-_plain = lru_cache(maxsize=1024)(MemoryDesc.plain)
-
 
 class Memory:
     """A tensor in any layout. `Memory(md)` allocates zeros; `np.asarray(memory)` gives the logical values."""
@@ -125,7 +123,7 @@ class Memory:
             return np.array(view_bytes(self._data, self._md), dtype, copy=copy)
         if copy is False:
             raise LayoutError(f"copy=False: expected a plain layout, got {self._md.format}")
-        return self.reorder(_plain(self._md)).__array__(dtype)
+        return self.reorder(_plain_layout(self.shape, self._md.data_type)).__array__(dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
         if not self._md.is_plain:
@@ -171,6 +169,11 @@ def _strided_layout(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Memor
         return MemoryDesc(shape, dtype, strides=in_elements(shape, strides, dtype.itemsize))
     except LayoutError:
         return None
+
+
+@lru_cache(maxsize=1024)
+def _plain_layout(shape: Shape, data_type: str) -> MemoryDesc:
+    return MemoryDesc.from_layout(shape, data_type).plain()
 
 
 def _span(array: Array) -> Array:
