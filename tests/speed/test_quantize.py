@@ -81,13 +81,13 @@ def test_each_channel_has_its_own_scale(rng):
 
 
 @pytest.mark.parametrize("isa", ["ALL", "AVX2"])
-@pytest.mark.parametrize("kernel", [1, 3])
-def test_rounding_errors_cancel_on_flat_images(isa, kernel):
+@pytest.mark.parametrize(("channels", "kernel"), [(256, 1), (3, 3)])
+def test_rounding_errors_cancel_on_flat_images(isa, channels, kernel):
     """Rounded each by itself, the weights of an output would be off by several steps in all."""
     code = f"""
         import numpy as np, pdlib
         from pdlib import nn
-        layer, x = nn.Conv2d(256 // {kernel}**4, 64, {kernel}, bias=False), np.ones((1, 256 // {kernel}**4, 5, 5))
+        layer, x = nn.Conv2d({channels}, 64, {kernel}, bias=False), np.ones((1, {channels}, 5, 5))
         layer.weight = np.random.default_rng(0).uniform(-1, 1, layer.weight.shape)
         small = pdlib.quantize(layer, x)
         print(small.quantization.layers["weight"][0], np.std(small(x) - layer(x)))
